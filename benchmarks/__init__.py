@@ -1,0 +1,1 @@
+"""Speed and memory measurements. Each module has a `run()` that returns its figures."""

@@ -1,0 +1,1 @@
+"""The types that cross process boundaries: jobs, records and rollouts."""

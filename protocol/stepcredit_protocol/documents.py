@@ -1,0 +1,120 @@
+"""Reading YAML and JSON documents as people save them."""
+
+import codecs
+import json
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from stepcredit_protocol.errors import InputError
+
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML with version 1.2's scalars, in which `2e-4` is a number and `off` a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} appears twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?\d+(_\d+)*",
+    "float": r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
+
+
+def decode_text(data: bytes, source: str) -> str:
+    """Text from UTF-8 bytes, or from UTF-16 or UTF-32 with a byte order mark."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_document(text: str, source: str) -> Any:
+    """The value that `text` holds, as YAML or JSON. `source` names it in errors."""
+    try:
+        value = _load(text)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: not valid YAML or JSON: {error.problem}.") from None
+    except RecursionError:
+        raise InputError(f"{source} nests deeper than {MAX_DEPTH} levels.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"{source}: not valid YAML or JSON: {reason}.") from None
+    _check_size(value, source)
+    return value
+
+
+def read_document(path: Path) -> Any:
+    """The value in a YAML or JSON file."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    return parse_document(decode_text(data, str(path)), str(path))
+
+
+def _load(text: str) -> Any:
+    # JSON goes first because YAML parsers refuse its tabs and split its surrogate pairs.
+    try:
+        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_refuse_constant)
+    except json.JSONDecodeError:
+        return yaml.load(text, _Loader)
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key!r} appears twice")
+        mapping[key] = value
+    return mapping
+
+
+def _refuse_constant(name: str) -> float:
+    raise ValueError(f"{name} is not a finite number")
+
+
+def _check_size(value: Any, source: str) -> None:
+    """Bound the expanded size: YAML aliases can make a short text endless."""
+    pending = [(value, 0)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return
+        item, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise InputError(f"{source} nests deeper than {MAX_DEPTH} levels.")
+        if isinstance(item, dict | list):
+            children = item.values() if isinstance(item, dict) else item
+            pending.extend((child, depth + 1) for child in children)
+    raise InputError(f"{source} holds more than {MAX_VALUES:,} values.")

@@ -1,0 +1,36 @@
+"""`--set a.b=value`, and merging overrides into a job."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stepcredit_protocol.documents import parse_document
+from stepcredit_protocol.errors import InputError
+
+
+def parse_assignment(text: str) -> dict[str, Any]:
+    """`a.b=1` as `{"a": {"b": 1}}`. The value is YAML."""
+    path, equals, raw = text.partition("=")
+    keys = path.strip().split(".")
+    if not equals or not all(keys):
+        raise InputError(f"--set takes key=value, such as --set seed=1, not {text!r}.")
+    value = parse_document(raw, f"--set {path}")
+    for key in reversed(keys[1:]):
+        value = {key: value}
+    return {keys[0]: value}
+
+
+def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
+    """Several `--set` values as one mapping. Later ones win."""
+    merged: dict[str, Any] = {}
+    for text in texts:
+        merged = merge(merged, parse_assignment(text))
+    return merged
+
+
+def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge mappings at every depth. Anything else, lists too, is replaced."""
+    merged = dict(base)
+    for key, value in override.items():
+        both_mappings = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if both_mappings else value
+    return merged

@@ -1,0 +1,70 @@
+"""Strict settings sections, and validation that reports in plain sentences."""
+
+import reprlib
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from stepcredit_protocol.errors import InputError, suggest
+
+Model = TypeVar("Model", bound=BaseModel)
+
+MAX_REPORTED = 5
+
+
+class Section(BaseModel):
+    """Immutable settings that refuse unknown keys and convert nothing silently."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+def validate(model: type[Model], data: object, prefix: str = "") -> Model:
+    """Build `model` from `data`, or raise an InputError that names each wrong key.
+
+    `prefix` is the dotted path of `data` in the user's document.
+    """
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = [_describe(model, detail, prefix) for detail in error.errors()]
+        if len(problems) > MAX_REPORTED:
+            problems[MAX_REPORTED:] = [f"{len(problems) - MAX_REPORTED} more problems follow."]
+        raise InputError(" ".join(problems)) from None
+
+
+def _describe(model: type[BaseModel], detail: ErrorDetails, prefix: str) -> str:
+    location = [str(part) for part in detail["loc"]]
+    path = ".".join(filter(None, [prefix, *location]))
+    given = reprlib.repr(detail["input"])
+    match detail["type"]:
+        case "extra_forbidden":
+            return f"Unknown key {path!r}. {_nearest_key(model, location)}"
+        case "missing":
+            return f"The key {path!r} is required."
+        case "model_type" | "dict_type":
+            return f"{path or 'The document'} must be a mapping of keys to values, not {given}."
+        case "value_error":
+            reason = str(detail["ctx"]["error"]).rstrip(".")
+            return f"{path}: {reason}." if path else f"{reason}."
+        case _:
+            return f"{path}: {detail['msg'].removeprefix('Input ')}, not {given}."
+
+
+def _nearest_key(model: type[BaseModel], location: list[str]) -> str:
+    *parents, key = location
+    for name, section in _sections(model).items():
+        if key in section.model_fields and [name] != parents:
+            return f"Did you mean '{name}.{key}'?"
+    for parent in parents:
+        model = _sections(model).get(parent, model)
+    return suggest(key, model.model_fields)
+
+
+def _sections(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
+    kinds: dict[str, Any] = {name: field.annotation for name, field in model.model_fields.items()}
+    return {
+        name: kind
+        for name, kind in kinds.items()
+        if isinstance(kind, type) and issubclass(kind, BaseModel)
+    }

@@ -1,0 +1,1 @@
+"""The control plane, the local stack and the command line."""

@@ -1,0 +1,22 @@
+"""The entry point: the list of commands, and how errors become exit codes."""
+
+import sys
+
+import typer
+
+from stepcredit_protocol.errors import InputError, StepcreditError
+
+app = typer.Typer(
+    help="Train multi-step LLM agents by reinforcement learning, with credit for each step.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except StepcreditError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

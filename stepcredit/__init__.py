@@ -1,0 +1,1 @@
+"""Reinforcement learning for multi-step LLM agents, with credit for each step."""
