@@ -1,23 +1,29 @@
 """The rollout format: JSON Lines, an episode a line."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 End = Literal["success", "failure", "truncated"]
 
 ROLLOUT_FORMAT = 1
 """Runs write this under `stepcredit_format` in every line that they save."""
 
+MAX_REWARD = 10**15
+"""The largest size of a reward. A float64 that large barely tells whole numbers apart."""
+
+_CONFIG = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
 
 class Step(BaseModel):
     """One action, the state that it was taken in, and what it earned."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = _CONFIG
 
     state: str
     action: str
-    reward: float
+    reward: float = Field(ge=-MAX_REWARD, le=MAX_REWARD)
     valid: bool = True
     observation: str | None = None
 
@@ -25,7 +31,7 @@ class Step(BaseModel):
 class Episode(BaseModel):
     """One rollout. Episodes with the same `group` began the same task from the same start."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = _CONFIG
 
     group: str
     end: End
@@ -33,3 +39,29 @@ class Episode(BaseModel):
     task: str | None = None
     final_state: str | None = None
     score: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer_format(cls, data: Any) -> Any:
+        version = data.get("stepcredit_format") if isinstance(data, Mapping) else None
+        if version is not None and version not in range(1, ROLLOUT_FORMAT + 1):
+            raise ValueError(
+                f"stepcredit_format is {version!r}, but this stepcredit reads formats up to "
+                f"{ROLLOUT_FORMAT}. Upgrade stepcredit to read it"
+            )
+        return data
+
+    @field_validator("group", mode="before")
+    @classmethod
+    def _whole_number_id(cls, group: Any) -> Any:
+        """Data frames write the id 7 as 7.0, and a missing id as NaN."""
+        if isinstance(group, float):
+            if group != group:
+                raise ValueError("NaN is not a group id")
+            return int(group) if group.is_integer() else group
+        return group
+
+    @field_validator("end", mode="before")
+    @classmethod
+    def _any_case(cls, end: Any) -> Any:
+        return end.strip().lower() if isinstance(end, str) else end
