@@ -5,6 +5,7 @@ from typing import Any
 
 from stepcredit_protocol.documents import parse_document
 from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import CreditSpec
 
 
 def parse_assignment(text: str) -> dict[str, Any]:
@@ -34,3 +35,15 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any
         both_mappings = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = merge(merged[key], value) if both_mappings else value
     return merged
+
+
+def override_job(job: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge `override` into a job. A new method or environment inherits no options."""
+    base = dict(job)
+    for section, selector in (("credit", "method"), ("env", "name")):
+        old, new = base.get(section), override.get(section)
+        if isinstance(old, Mapping) and isinstance(new, Mapping) and selector in new:
+            default = CreditSpec().method if section == "credit" else None
+            if new[selector] != old.get(selector, default):
+                del base[section]
+    return merge(base, override)

@@ -1,0 +1,121 @@
+"""What a run reports: its state, its updates, its evaluations and its files."""
+
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from stepcredit_protocol.job import JobSpec
+
+Item = TypeVar("Item")
+
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ErrorKind = Literal["input", "runtime"]
+FINISHED: tuple[JobState, ...] = ("succeeded", "failed", "cancelled")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Page(Record, Generic[Item]):
+    """Part of a list. Pass `next` as `cursor` to get what follows."""
+
+    items: list[Item]
+    next: str | None = None
+
+
+class TokenCounts(Record):
+    rows: int
+    """The learner's tokens at one row a step."""
+    computed: int
+    """The tokens that the learner really ran, padding included."""
+    trained: int
+    """The reply tokens that carry a loss."""
+
+
+class EpisodeCounts(Record):
+    played: int
+    retried: int
+    """Attempts that crashed and were started again."""
+    left_out: int
+    overflowed: int
+    """Episodes that ended because their prompt no longer fitted."""
+
+
+class StepCounts(Record):
+    played: int
+    invalid: int
+    cut_off: int
+    """Replies that reached `agent.max_reply_tokens`."""
+    trimmed: int
+    """Prompts that lost history to `agent.max_prompt_tokens`."""
+
+
+class Seconds(Record):
+    rollout: float
+    credit: float
+    learn: float
+    sync: float
+    environment: float
+    """The part of `rollout` that the average episode spent waiting for its environment."""
+
+
+class UpdateRecord(Record):
+    update: int
+    success_rate: float
+    reward: float
+    loss: float
+    grad_norm: float
+    entropy: float
+    kl: float | None
+    clip_share: float
+    logprob_gap: float | None
+    """Null when no reply of the update was sampled with the learner's current weights."""
+    staleness: int
+    step_credit_share: float
+    credit: dict[str, float]
+    tokens: TokenCounts
+    episodes: EpisodeCounts
+    steps: StepCounts
+    seconds: Seconds
+
+
+class EvalRecord(Record):
+    update: int
+    split: str
+    success_rate: float
+    score: float | None
+    reward: float
+    tasks: int
+    left_out: int
+    """Tasks whose environment kept crashing. They count in none of the other figures."""
+    path: str
+    """The evaluation's episodes, in the rollout format."""
+
+
+class SavedFile(Record):
+    """A checkpoint folder or a rollout file in the storage."""
+
+    update: int
+    path: str
+
+
+class Event(Record):
+    time: datetime
+    level: Literal["info", "warning", "error"]
+    message: str
+
+
+class JobRecord(Record):
+    id: str
+    state: JobState
+    update: int
+    spec: JobSpec
+    error: str | None = None
+    error_kind: ErrorKind | None = None
+    evals: list[EvalRecord] = []
+    attempt: int = 0
+    created: datetime
+    model_path: str | None = None
+    """The final adapter or model, once the job has succeeded."""

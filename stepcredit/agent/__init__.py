@@ -1,0 +1,1 @@
+"""Playing episodes: prompts, actions, and the loop between a model and an environment."""

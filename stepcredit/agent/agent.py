@@ -1,0 +1,133 @@
+"""Playing one episode against a `generate` callable."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from stepcredit.agent.actions import load_parser
+from stepcredit.agent.chat import Chat
+from stepcredit.agent.prompts import Prompter, Turn
+from stepcredit.agent.trajectory import Assignment, Trajectory
+from stepcredit.envs.contract import EnvCrash, Transition
+from stepcredit.envs.driver import EnvDriver
+from stepcredit.sampling import Generate, Reply, Request, Sample, Tokens
+from stepcredit.seeds import derive_seed
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import JobSpec
+from stepcredit_protocol.rollout import End, Episode, Step
+
+
+class PromptTooLong(InputError):
+    """Even the first prompt of a task is over the limit, so it cannot be played."""
+
+
+class Agent:
+    def __init__(self, job: JobSpec) -> None:
+        self.spec = job.agent
+        self.chat = Chat(job.model)
+        self._prompter = Prompter(job.agent, self.chat)
+        self._parse = load_parser(job.agent)
+
+    async def play(self, env: EnvDriver, assignment: Assignment, generate: Generate) -> Trajectory:
+        clock = env.seconds
+        opening = now = await env.reset(assignment.task_seed, assignment.split, assignment.seed)
+        turns: list[Turn] = []
+        steps: list[Step] = []
+        samples: list[Sample] = []
+        trimmed, overflowed = 0, False
+        while not (now.terminated or now.truncated or len(steps) == self.spec.max_steps):
+            prompt = self._prompter.build(turns, now)
+            if overflowed := len(prompt.tokens) > self.spec.max_prompt_tokens:
+                break
+            choices = self._choices(now)
+            request = Request(
+                prompt.tokens,
+                derive_seed(assignment.seed, len(steps)),
+                assignment.temperature,
+                self.spec.max_reply_tokens,
+                self.chat.stop,
+                tuple(choices) if choices else None,
+            )
+            reply = await generate(request)
+            text = self.chat.decode(reply.tokens)
+            action, valid = (choices[reply.tokens], True) if choices else self._read(text, reply)
+            seen, now = now, await env.step(action)
+            turns.append(Turn(seen, action, text, reply.tokens))
+            samples.append(Sample(request.prompt, reply, request.choices))
+            steps.append(_step(seen, action, valid, now))
+            trimmed += prompt.dropped > 0
+        if not steps:
+            raise self._too_long(len(prompt.tokens))
+
+        bonus, verdict = await env.finish(_end(now))
+        now = replace(now, reward=now.reward + bonus, info={**now.info, **verdict})
+        steps[-1] = steps[-1].model_copy(update={"reward": now.reward})
+        episode = Episode(
+            group=assignment.group,
+            end=_end(now),
+            steps=steps,
+            task=opening.info.get("task"),
+            final_state=now.state,
+            score=now.info.get("score"),
+        )
+        return Trajectory(
+            episode,
+            tuple(samples),
+            tuple(turn.reply for turn in turns),
+            _label(opening.info, "task_id"),
+            _label({**opening.info, **now.info}, "category"),
+            trimmed,
+            overflowed,
+            env.seconds - clock,
+        )
+
+    def check_opening(self, opening: Transition) -> None:
+        """Raise if no episode could start like this."""
+        self._choices(opening)
+        length = len(self._prompter.build([], opening).tokens)
+        if length > self.spec.max_prompt_tokens:
+            raise self._too_long(length)
+
+    def _choices(self, now: Transition) -> dict[Tokens, str] | None:
+        if self.spec.actions != "choice":
+            return None
+        if not (legal := now.info.get("legal_actions")):
+            raise EnvCrash("agent.actions is choice, but info has no legal_actions to choose from.")
+        choices = {self.chat.choice(action): action for action in legal}
+        if (longest := max(map(len, choices))) > self.spec.max_reply_tokens:
+            raise EnvCrash(
+                f"A legal action takes {longest} tokens, and agent.max_reply_tokens is "
+                f"{self.spec.max_reply_tokens}."
+            )
+        return choices
+
+    def _read(self, text: str, reply: Reply) -> tuple[str, bool]:
+        if reply.complete:
+            return self._parse(text)
+        return self._parse(text)[0] if self.spec.actions == "raw" else "", False
+
+    def _too_long(self, length: int) -> PromptTooLong:
+        return PromptTooLong(
+            f"The first prompt of a task takes {length} tokens, and agent.max_prompt_tokens is "
+            f"{self.spec.max_prompt_tokens}. Raise the limit or shorten the prompt."
+        )
+
+
+def _step(seen: Transition, action: str, valid: bool, result: Transition) -> Step:
+    return Step(
+        state=seen.state,
+        observation=None if seen.text == seen.state else seen.text,
+        action=action,
+        reward=result.reward,
+        valid=valid and bool(result.info.get("valid", True)),
+    )
+
+
+def _end(last: Transition) -> End:
+    if last.info.get("success", last.terminated and last.reward > 0):
+        return "success"
+    return "failure" if last.terminated else "truncated"
+
+
+def _label(info: Mapping[str, Any], key: str) -> str | None:
+    return str(info[key]) if key in info else None

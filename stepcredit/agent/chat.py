@@ -1,0 +1,96 @@
+"""A model's tokenizer and chat template."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import TemplateError
+from transformers import AutoTokenizer
+
+from stepcredit.envs.contract import Message
+from stepcredit.models.hub import model_folder
+from stepcredit.sampling import Tokens
+from stepcredit_protocol.errors import InputError, summarize
+from stepcredit_protocol.job import ModelSpec
+
+_MARK = "stepcredit7f3a9c"
+_EXCHANGE = [{"role": "user", "content": "."}, {"role": "assistant", "content": _MARK}]
+
+
+class Chat:
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
+        folder = model_folder(spec.name, weights=False)
+        try:
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        except Exception as error:
+            raise InputError(
+                f"model.name: the tokenizer of {spec.name!r} does not load. {summarize(error)[:300]}"
+            ) from None
+        if not self.tokenizer.chat_template:
+            raise InputError(
+                f"model.name: {spec.name!r} has no chat template. Use an instruction-tuned model."
+            )
+        config = _settings(folder / "config.json")
+        self.context: int | None = config.get("text_config", config).get("max_position_embeddings")
+        self.end = self._end_of_turn()
+        listed = _settings(folder / "generation_config.json").get("eos_token_id")
+        ends = {self.end, self.tokenizer.eos_token_id}
+        ends.update(listed if isinstance(listed, list) else [listed])
+        self.stop: Tokens = tuple(sorted(ends - {None}))
+
+    def encode(self, text: str) -> Tokens:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def choice(self, action: str) -> Tokens:
+        """`action` as a whole reply. Markers in it stay text, so only its last token ends it."""
+        tokens = self.tokenizer.encode(action, add_special_tokens=False, split_special_tokens=True)
+        return (*tokens, self.end)
+
+    def decode(self, reply: Tokens) -> str:
+        body = reply[:-1] if reply[-1] in self.stop else reply
+        return str(self.tokenizer.decode(body, clean_up_tokenization_spaces=False))
+
+    def prompt(self, messages: Sequence[Message], tools: Any = None) -> Tokens:
+        """A conversation, up to where the model answers."""
+        return self.encode(self._render(messages, tools))
+
+    def after_reply(self, reply: Tokens, messages: Sequence[Message]) -> Tokens:
+        """What follows a sampled reply: the close of its turn, `messages`, and the next opening."""
+        tokens = self.encode(self._render([*_EXCHANGE, *messages]).partition(_MARK)[2])
+        return tokens[1:] if tokens[:1] == reply[-1:] == (self.end,) else tokens
+
+    def _end_of_turn(self) -> int:
+        """The special token with which the template closes a last reply, or else end-of-text."""
+        after = self._render(_EXCHANGE, opening=False).partition(_MARK)[2]
+        closing = self.encode(after.lstrip())[:1]
+        if closing and closing[0] in self.tokenizer.added_tokens_decoder:
+            return closing[0]
+        if self.tokenizer.eos_token_id is None:
+            raise InputError(f"model.name: {self._spec.name!r} has no token that ends a reply.")
+        return int(self.tokenizer.eos_token_id)
+
+    def _render(self, messages: Sequence[Message], tools: Any = None, opening: bool = True) -> str:
+        try:
+            return str(
+                self.tokenizer.apply_chat_template(
+                    list(messages),
+                    tools=tools,
+                    tokenize=False,
+                    add_generation_prompt=opening,
+                    **self._spec.chat_template_kwargs,
+                )
+            )
+        except (TemplateError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The chat template of {self._spec.name!r} refused the prompt or "
+                f"model.chat_template_kwargs. {summarize(error)}"
+            ) from None
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8"))) if path.is_file() else {}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"model.name: {path} is not a JSON object. {error}") from None

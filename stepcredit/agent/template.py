@@ -1,0 +1,59 @@
+"""The text of a user turn: `agent.prompt`, or the default."""
+
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from stepcredit_protocol.errors import InputError, suggest
+from stepcredit_protocol.job import AgentSpec
+
+VARIABLES = {"first", "rules", "task", "history", "step", "observation", "legal_actions"}
+
+RULES = {
+    "free": (
+        "You are an agent who works on a task step by step. At each step, reason inside "
+        "<think></think>, then give exactly one action inside <action></action>."
+    ),
+    "choice": "Complete the task step by step. Reply with your next action.",
+    "raw": "",
+}
+
+# Fixed text comes first and changing text last, so that prompts share the longest prefixes.
+DEFAULT = """\
+{% if first and rules %}
+{{ rules }}
+
+{% endif %}
+{% if first and task and task != observation %}
+Task: {{ task }}
+
+{% endif %}
+{% for earlier in history %}
+Earlier observation: {{ earlier.observation }}
+Your action: {{ earlier.action }}
+
+{% endfor %}
+{{ observation }}
+{% if legal_actions %}
+Legal actions: {{ legal_actions | join(", ") }}
+{% endif %}
+"""
+
+
+def compile_template(agent: AgentSpec) -> Template:
+    jinja = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined
+    )
+    source = DEFAULT if agent.prompt is None else agent.prompt
+    try:
+        used = meta.find_undeclared_variables(jinja.parse(source))
+        template = jinja.from_string(source)
+    except TemplateSyntaxError as error:
+        raise InputError(f"agent.prompt, line {error.lineno}: {error.message}") from None
+    for name in sorted(used - VARIABLES):
+        raise InputError(f"agent.prompt: unknown variable {name!r}. {suggest(name, VARIABLES)}")
+    if "observation" not in used:
+        raise InputError(
+            "agent.prompt never shows the observation. It is a Jinja template: "
+            "write {{ observation }}, with double braces."
+        )
+    return template

@@ -1,0 +1,52 @@
+"""An episode to play, and what came of it."""
+
+from dataclasses import dataclass
+
+from stepcredit.sampling import Sample
+from stepcredit_protocol.rollout import Episode
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """Everything that decides an episode, apart from the weights."""
+
+    group: str
+    split: str
+    task_seed: int
+    seed: int
+    """For the environment's noise and for sampling. It differs within a group."""
+    temperature: float
+    replica: int = 0
+    """The inference replica that serves the whole group, and so caches its prefixes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    """A played episode. `samples` and `replies` have an entry for each of its steps."""
+
+    episode: Episode
+    samples: tuple[Sample, ...]
+    replies: tuple[str, ...]
+    task_id: str | None
+    category: str | None
+    trimmed: int
+    overflowed: bool
+    env_seconds: float
+
+    @property
+    def reward(self) -> float:
+        return sum(step.reward for step in self.episode.steps)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.episode.end == "success"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """An assignment's result. Without a trajectory, it was left out."""
+
+    assignment: Assignment
+    trajectory: Trajectory | None
+    failures: tuple[str, ...] = ()
+    """Why each attempt that gave no trajectory failed."""

@@ -1,0 +1,116 @@
+"""The graph builder's job: from one update's played groups to what the learner trains on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from stepcredit.agent.trajectory import Outcome, Trajectory
+from stepcredit.credit import assign_credit
+from stepcredit.credit.health import check_batch
+from stepcredit.sampling import CreditedStep
+from stepcredit_protocol.errors import StepcreditError
+from stepcredit_protocol.job import CreditSpec
+from stepcredit_protocol.records import EpisodeCounts, StepCounts
+
+LOST_SHARE = 0.1
+INVALID_SHARE = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class BatchReport:
+    success_rate: float
+    reward: float
+    step_credit_share: float
+    credit: dict[str, float]
+    episodes: EpisodeCounts
+    steps: StepCounts
+    env_seconds: float
+    """The mean over episodes."""
+    warnings: dict[str, str]
+    """A sentence under each kind's stable code."""
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    trajectories: list[Trajectory]
+    credited: list[list[CreditedStep]]
+    """For each trajectory, its steps."""
+    report: BatchReport
+
+
+def played(outcomes: Sequence[Outcome]) -> list[Trajectory]:
+    """The trajectories among `outcomes`, of which there has to be one."""
+    trajectories = [outcome.trajectory for outcome in outcomes if outcome.trajectory]
+    if not trajectories:
+        raise StepcreditError(
+            f"All {len(outcomes)} episodes failed. The last cause: {outcomes[-1].failures[-1]}"
+        )
+    return trajectories
+
+
+def build_batch(outcomes: Sequence[Outcome], spec: CreditSpec) -> Batch:
+    trajectories = played(outcomes)
+    episodes = [trajectory.episode for trajectory in trajectories]
+    credit = assign_credit(episodes, spec.method, **spec.options)
+    health = check_batch(episodes, credit)
+    credited = [
+        [CreditedStep(*pair) for pair in zip(trajectory.samples, values.tolist(), strict=True)]
+        for trajectory, values in zip(trajectories, credit.advantages, strict=True)
+    ]
+    counts = EpisodeCounts(
+        played=len(trajectories),
+        retried=sum(len(o.failures) - (o.trajectory is None) for o in outcomes),
+        left_out=len(outcomes) - len(trajectories),
+        overflowed=sum(trajectory.overflowed for trajectory in trajectories),
+    )
+    steps = StepCounts(
+        played=sum(len(episode.steps) for episode in episodes),
+        invalid=sum(not step.valid for episode in episodes for step in episode.steps),
+        cut_off=sum(
+            not s.reply.complete for trajectory in trajectories for s in trajectory.samples
+        ),
+        trimmed=sum(trajectory.trimmed for trajectory in trajectories),
+    )
+    report = BatchReport(
+        success_rate=fmean(trajectory.succeeded for trajectory in trajectories),
+        reward=fmean(trajectory.reward for trajectory in trajectories),
+        step_credit_share=credit.step_credit_share,
+        credit=health.figures,
+        episodes=counts,
+        steps=steps,
+        env_seconds=fmean(trajectory.env_seconds for trajectory in trajectories),
+        warnings=health.warnings | _losses(outcomes, counts, steps),
+    )
+    return Batch(trajectories, credited, report)
+
+
+def _losses(
+    outcomes: Sequence[Outcome], episodes: EpisodeCounts, steps: StepCounts
+) -> dict[str, str]:
+    """Warnings about data that was lost, or that the model could not use."""
+    warnings = {}
+    if causes := [cause for outcome in outcomes for cause in outcome.failures]:
+        code = "left_out" if episodes.left_out >= LOST_SHARE * len(outcomes) else "crashes"
+        warnings[code] = (
+            f"{episodes.retried} attempts were retried and {episodes.left_out} of "
+            f"{len(outcomes)} episodes were left out. The last cause: {causes[-1]}"
+        )
+    if episodes.overflowed >= LOST_SHARE * episodes.played:
+        warnings["overflowed"] = (
+            f"{episodes.overflowed} of {episodes.played} episodes ended early because an "
+            "observation did not fit agent.max_prompt_tokens."
+        )
+    if steps.trimmed >= LOST_SHARE * steps.played:
+        warnings["trimmed"] = (
+            f"{steps.trimmed} of {steps.played} prompts lost history to agent.max_prompt_tokens."
+        )
+    if steps.cut_off >= LOST_SHARE * steps.played:
+        warnings["cut_off"] = (
+            f"{steps.cut_off} of {steps.played} replies were cut off at agent.max_reply_tokens."
+        )
+    if steps.invalid >= INVALID_SHARE * steps.played:
+        warnings["invalid"] = (
+            f"{steps.invalid} of {steps.played} steps were invalid. If the model cannot keep to "
+            "the format, try agent.actions: choice."
+        )
+    return warnings

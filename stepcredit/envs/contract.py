@@ -1,0 +1,121 @@
+"""What an environment must return, and its answers as checked types."""
+
+import json
+import math
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from stepcredit_protocol.errors import StepcreditError
+
+Message = dict[str, Any]
+Observation = str | list[Message]
+
+
+class Environment(Protocol):
+    """A class in Gymnasium's manner. It need not inherit from this, and may be async.
+
+    `num_tasks(split)`, `finish(reason)` and `close()` are optional.
+    """
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        """Start the task that `seed` picks from `options["split"]`."""
+
+    def step(self, action: str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """Return the observation, the reward, terminated, truncated and info."""
+
+
+class EnvCrash(StepcreditError):
+    """An environment raised, hung or broke the contract. This is never a reward."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transition:
+    """The answer to `reset` or `step`."""
+
+    observation: Observation
+    info: Mapping[str, Any]
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.observation, str):
+            return self.observation
+        return json.dumps(self.observation, ensure_ascii=False, sort_keys=True)
+
+    @property
+    def state(self) -> str:
+        state = self.info.get("state")
+        return self.text if state is None else str(state)
+
+
+def read_reset(answer: object) -> Transition:
+    observation, info = _unpack(answer, "reset", "observation", "info")
+    return Transition(_observation(observation, "reset"), _info(info, "reset"))
+
+
+def read_step(answer: object) -> Transition:
+    names = "observation", "reward", "terminated", "truncated", "info"
+    observation, reward, terminated, truncated, info = _unpack(answer, "step", *names)
+    return Transition(
+        _observation(observation, "step"),
+        _info(info, "step"),
+        _number(reward, "step", "reward"),
+        bool(terminated),
+        bool(truncated),
+    )
+
+
+def read_finish(answer: object) -> tuple[float, dict[str, Any]]:
+    reward, info = _unpack(answer, "finish", "reward", "info")
+    return _number(reward, "finish", "reward"), _info(info, "finish")
+
+
+def _broken(method: str, expected: str, value: object) -> EnvCrash:
+    return EnvCrash(f"{method}() must return {expected}, not {reprlib.repr(value)}.")
+
+
+def _unpack(answer: object, method: str, *names: str) -> tuple[Any, ...]:
+    if not isinstance(answer, tuple | list) or len(answer) != len(names):
+        raise _broken(method, f"({', '.join(names)})", answer)
+    return tuple(answer)
+
+
+def _number(value: Any, method: str, name: str) -> float:
+    if not hasattr(value, "__float__") or not math.isfinite(value):
+        raise _broken(method, f"a finite number as {name}", value)
+    return float(value)
+
+
+def _observation(value: object, method: str) -> Observation:
+    """A copy, since an environment may go on changing its own list."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list) and all(isinstance(m, Mapping) and "role" in m for m in value):
+        try:
+            messages: list[Message] = json.loads(json.dumps(value))
+        except (TypeError, ValueError):
+            raise _broken(method, "chat messages that hold only JSON values", value) from None
+        return messages
+    raise _broken(method, "a string or a list of chat messages as observation", value)
+
+
+def _info(value: object, method: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise _broken(method, "a dict as info", value)
+    info = {key: item for key, item in value.items() if item is not None}
+    for key in ("task", "system"):
+        if not isinstance(info.get(key, ""), str):
+            raise _broken(method, f"a string as info[{key!r}]", info[key])
+    if "score" in info:
+        info["score"] = _number(info["score"], method, "info['score']")
+    if (legal := info.get("legal_actions")) is not None:
+        if not isinstance(legal, list | tuple) or not all(isinstance(a, str) for a in legal):
+            raise _broken(method, "a list of strings as info['legal_actions']", legal)
+        info["legal_actions"] = tuple(dict.fromkeys(legal))
+    return info

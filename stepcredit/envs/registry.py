@@ -1,0 +1,90 @@
+"""Finding an environment's class by name, and building it from a job's options."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from stepcredit.envs.contract import Environment
+from stepcredit.imports import import_object
+from stepcredit_protocol.errors import InputError, StepcreditError, suggest, summarize
+
+BUILT_IN = {"errand": "stepcredit.envs.errand:Errand"}
+
+
+def registered() -> dict[str, str]:
+    """Each environment's name and its `module:Class`, plug-ins included."""
+    return {point.name: point.value for point in entry_points(group="stepcredit.envs")} | BUILT_IN
+
+
+def env_reference(name: str) -> str:
+    """The `module:Class` that `name` stands for. Imports nothing."""
+    if ":" in name:
+        return name
+    known = registered()
+    if name not in known:
+        raise InputError(
+            f"env.name: unknown environment {name!r}. {suggest(name, known)} "
+            "A class of your own is written module:Class."
+        )
+    return known[name]
+
+
+def check_env_options(name: str, options: Mapping[str, Any]) -> None:
+    """Refuse options that the class does not take, without building it."""
+    signature = inspect.signature(_env_class(name))
+    if all(p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()):
+        for key in sorted(options.keys() - signature.parameters.keys()):
+            raise InputError(
+                f"Unknown key 'env.options.{key}'. {suggest(key, signature.parameters)}"
+            )
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        raise InputError(f"env.options: {name} is {error}.") from None
+
+
+def make_env(name: str, /, **options: Any) -> Environment:
+    """Build the environment `name`: a registered name, or `package.module:Class`."""
+    check_env_options(name, options)
+    try:
+        env: Environment = _env_class(name)(**options)
+    except StepcreditError:
+        raise
+    except Exception as error:
+        raise InputError(f"env: building {name} failed. {summarize(error)}") from error
+    for method in ("reset", "step"):
+        if not callable(getattr(env, method, None)):
+            raise InputError(f"env.name: {name} has no {method}() method.")
+    return env
+
+
+def secret_names(value: Any) -> set[str]:
+    """The NAME of every `{secret: NAME}` within `value`."""
+    if _is_secret(value):
+        return {str(value["secret"])}
+    children = value.values() if isinstance(value, dict) else value
+    return set().union(*map(secret_names, children)) if isinstance(value, dict | list) else set()
+
+
+def reveal_secrets(value: Any) -> Any:
+    """`value` with each `{secret: NAME}` replaced by this process's variable NAME."""
+    if _is_secret(value):
+        if (name := str(value["secret"])) not in os.environ:
+            raise InputError(f"env.options: the secret {name} is not set on the worker.")
+        return os.environ[name]
+    if isinstance(value, dict):
+        return {key: reveal_secrets(item) for key, item in value.items()}
+    return list(map(reveal_secrets, value)) if isinstance(value, list) else value
+
+
+def _is_secret(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"secret"}
+
+
+def _env_class(name: str) -> Any:
+    found = import_object(env_reference(name), "env.name")
+    if not callable(found):
+        raise InputError(f"env.name: {name} is not a class.")
+    return found

@@ -1,0 +1,22 @@
+"""Objects that a job names as `package.module:name`."""
+
+import importlib
+from functools import reduce
+from typing import Any
+
+from stepcredit_protocol.errors import InputError, summarize
+
+
+def import_object(reference: str, key: str) -> Any:
+    """Import `reference`. `key` is where the job file names it."""
+    module_name, _, attribute = reference.partition(":")
+    if not module_name or not attribute:
+        raise InputError(f"{key}: {reference!r} should have the form package.module:name.")
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise InputError(f"{key}: cannot import {module_name}. {summarize(error)}") from error
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        raise InputError(f"{key}: the module {module_name} has no {attribute!r}.") from None

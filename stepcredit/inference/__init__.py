@@ -1,0 +1,1 @@
+"""Sampling replies: the engine interface, and the engine that runs on transformers."""

@@ -1,0 +1,120 @@
+"""Computing the hidden state at the end of token sequences, reusing what is known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stepcredit.inference.prefix_cache import Path, PrefixCache
+from stepcredit.models.policy import Policy
+from stepcredit.models.tree import Run
+from stepcredit.sampling import Tokens
+
+PASS_TOKENS = {"cpu": 1024, "cuda": 8192}
+
+
+@dataclass(slots=True)
+class Query:
+    """A sequence whose next token is wanted. It may grow between passes."""
+
+    tokens: Tokens
+    path: Path | None = None
+    past: tuple[int, Any] | None = None
+    """For rows: how many tokens are done, and the model's own cache of them."""
+
+
+class Runner(Protocol):
+    computed: int
+    """The tokens run through the model so far."""
+
+    def run(self, queries: Sequence[Query]) -> Tensor:
+        """Hidden states for as many of the first queries as fit in one pass; at least one."""
+
+    def clear(self) -> None:
+        """Forget everything that was computed with the old weights."""
+
+
+class TreeRunner:
+    """Runs all new tokens of a pass as one prefix tree, over a pool of cached keys and values."""
+
+    def __init__(self, policy: Policy, cache_bytes: int) -> None:
+        self._policy = policy
+        self.computed = 0
+        layers: dict[int, tuple[Tensor, Tensor]] = {}
+
+        def note_shapes(layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+            return layers.setdefault(layer, (key.to(policy.dtype), value.to(policy.dtype)))
+
+        with torch.no_grad(), policy.autocast():
+            hidden = policy.run_tree([Run((0,), np.arange(1))], note_shapes)
+        self.token_bytes = hidden.nbytes + sum(k.nbytes + v.nbytes for k, v in layers.values())
+        self.cache = PrefixCache(cache_bytes // self.token_bytes)
+
+        def pool(one: Tensor) -> Tensor:
+            return one.new_empty(self.cache.capacity, *one.shape[1:])
+
+        self._hidden = pool(hidden)
+        self._pools = {layer: (pool(key), pool(value)) for layer, (key, value) in layers.items()}
+
+    def clear(self) -> None:
+        self.cache.clear()
+
+    def run(self, queries: Sequence[Query]) -> Tensor:
+        self.cache.begin_pass()
+        runs, ends, budget = [], [], PASS_TOKENS[self._policy.device.type]
+        for query in queries:
+            path = self.cache.claim(query.tokens, query.path) if budget > 0 else None
+            if path is None:
+                break
+            query.path = path
+            ends.append(int(path.slots[-1]))
+            if path.new:
+                runs.append(Run(query.tokens[-path.new :], path.slots))
+                budget -= path.new
+        if not ends:
+            raise MemoryError(
+                f"{len(queries[0].tokens)} tokens do not fit the cache of {self.cache.capacity}"
+            )
+        if runs:
+            self._compute(runs)
+        return self._hidden[ends]
+
+    def _compute(self, runs: list[Run]) -> None:
+        new = np.concatenate([run.path[run.start :] for run in runs])
+        slots = torch.as_tensor(new, device=self._policy.device)
+
+        def store(layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+            keys, values = self._pools[layer]
+            return (
+                keys.index_copy_(0, slots, key.to(keys.dtype)),
+                values.index_copy_(0, slots, value.to(values.dtype)),
+            )
+
+        self._hidden.index_copy_(0, slots, self._policy.run_tree(runs, store))
+        self.computed += len(new)
+
+
+class RowRunner:
+    """For models that cannot run as a tree: one query at a time, on the model's own cache."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.computed = 0
+
+    def clear(self) -> None:
+        """A query holds its own cache, and none outlives a reply."""
+
+    def run(self, queries: Sequence[Query]) -> Tensor:
+        query = queries[0]
+        done, past = query.past or (0, None)
+        tokens = torch.tensor([query.tokens[done:]], device=self._policy.device)
+        resumed = {} if past is None else {"past_key_values": past}
+        output = self._policy.model.base_model(input_ids=tokens, use_cache=True, **resumed)
+        if (past := getattr(output, "past_key_values", None)) is not None:
+            query.past = len(query.tokens), past
+        self.computed += tokens.shape[1]
+        hidden: Tensor = output.last_hidden_state[:, -1]
+        return hidden

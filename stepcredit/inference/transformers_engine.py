@@ -1,0 +1,106 @@
+"""Continuous batching on transformers: each pass serves whichever requests are waiting."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from stepcredit.inference.decoding import Decoding, advance, start_decoding
+from stepcredit.inference.runners import RowRunner, Runner, TreeRunner
+from stepcredit.models.policy import Policy
+from stepcredit.models.probe import why_no_trees
+from stepcredit.models.weights import load_weights
+from stepcredit.sampling import Reply, Request, Weights
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import JobSpec
+
+MB = 2**20
+CPU_CACHE_MB = 768
+
+# Episodes that got their replies together come back almost together. A pass reads all weights
+# however few tokens it has, so an idle engine waits while requests keep arriving.
+_LULL_SECONDS = 0.003
+_MAX_LULLS = 10
+
+
+class TransformersEngine:
+    def __init__(self, job: JobSpec) -> None:
+        self.policy = Policy(job.model, seed=job.seed)
+        self.version = 0
+        self.runner: Runner = (
+            RowRunner(self.policy) if why_no_trees(self.policy) else _tree_runner(self.policy, job)
+        )
+        self._waiting: dict[Decoding, asyncio.Future[Reply]] = {}
+        self._serving: asyncio.Task[None] | None = None
+        self._entrance = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "model")
+
+    async def generate(self, request: Request) -> Reply:
+        decoding = start_decoding(request)
+        async with self._entrance:
+            if not decoding.queries:
+                return self._reply(decoding)
+            reply = self._waiting[decoding] = asyncio.get_running_loop().create_future()
+            if self._serving is None or self._serving.done():
+                self._serving = asyncio.create_task(self._serve())
+        return await reply
+
+    async def load(self, weights: Weights) -> str:
+        """New requests wait, and replies that have begun end on the old weights."""
+        async with self._entrance:
+            if self._serving is not None:
+                await self._serving
+            self.runner.clear()
+            fingerprint = await asyncio.wrap_future(
+                self._thread.submit(load_weights, self.policy, weights)
+            )
+            self.version = weights.version
+            return fingerprint
+
+    async def _serve(self) -> None:
+        for _ in range(_MAX_LULLS):
+            before = len(self._waiting)
+            await asyncio.sleep(_LULL_SECONDS)
+            if len(self._waiting) == before:
+                break
+        while self._waiting:
+            batch = list(self._waiting)
+            try:
+                await asyncio.wrap_future(self._thread.submit(self._step, batch))
+            except Exception as error:
+                self.runner.clear()  # It may name slots that the failed pass never filled.
+                for decoding in batch:
+                    if not (reply := self._waiting.pop(decoding)).cancelled():
+                        reply.set_exception(error)
+                continue
+            for decoding in batch:
+                if self._waiting[decoding].cancelled():
+                    del self._waiting[decoding]
+                elif not decoding.queries:
+                    self._waiting.pop(decoding).set_result(self._reply(decoding))
+
+    def _step(self, batch: list[Decoding]) -> None:
+        asked = [(decoding, query) for decoding in batch for query in decoding.queries]
+        with torch.no_grad(), self.policy.autocast():
+            hidden = self.runner.run([query for _, query in asked])
+            advance(self.policy.head, asked[: len(hidden)], hidden)
+
+    def _reply(self, done: Decoding) -> Reply:
+        return Reply(tuple(done.tokens), tuple(done.logprobs), self.version, done.complete)
+
+
+def _tree_runner(policy: Policy, job: JobSpec) -> TreeRunner:
+    on_gpu = policy.device.type == "cuda"
+    default = torch.cuda.mem_get_info()[0] // 5 // MB if on_gpu else CPU_CACHE_MB
+    megabytes = job.resources.cache_mb or default
+    runner = TreeRunner(policy, megabytes * MB)
+    longest = job.agent.max_prompt_tokens + job.agent.max_reply_tokens
+    if runner.cache.capacity >= longest:
+        return runner
+    needed = longest * runner.token_bytes // MB + 1
+    if job.resources.cache_mb is None:
+        return TreeRunner(policy, needed * MB)
+    raise InputError(
+        f"resources.cache_mb: {megabytes} MB hold {runner.cache.capacity} tokens, but one prompt "
+        f"and reply may have {longest}. Raise it to at least {needed}."
+    )

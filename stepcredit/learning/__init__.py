@@ -1,0 +1,1 @@
+"""From credited steps to new weights: packing, the loss, the optimiser, checkpoints."""

@@ -1,0 +1,19 @@
+"""What the learner says of an update. Kept apart so that reading it imports no torch."""
+
+from dataclasses import dataclass
+
+from stepcredit_protocol.records import TokenCounts
+
+
+@dataclass(frozen=True, slots=True)
+class LearnReport:
+    """Figures that vary between optimiser steps are means over the update."""
+
+    loss: float
+    grad_norm: float
+    entropy: float
+    kl: float | None
+    clip_share: float
+    logprob_gap: float | None
+    staleness: int
+    tokens: TokenCounts

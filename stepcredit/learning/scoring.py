@@ -1,0 +1,78 @@
+"""The log-probability and entropy at each target of a pack."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from stepcredit.learning.packing import Pack
+from stepcredit.models.head import Head
+from stepcredit.models.policy import Policy
+from stepcredit.models.tree import Indices
+from stepcredit.sampling import Tokens
+
+CHUNK_LOGITS = 2**25
+"""The most logits that exist at once. Beyond that, they are recomputed in the backward pass."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    logprobs: Tensor
+    entropy: Tensor
+
+
+def score(policy: Policy, pack: Pack, temperature: float) -> Scores:
+    sampled = [row.step.sample.reply.tokens[d.position] for row in pack.rows for d in row.decisions]
+    allowed = [d.allowed for row in pack.rows for d in row.decisions if d.allowed is not None]
+    if allowed and len(allowed) < len(sampled):
+        raise ValueError("a pack cannot mix choice steps with others")
+    with policy.autocast():
+        if pack.runs is None:
+            hidden = policy.run_rows([row.tokens for row in pack.rows])
+        else:
+            hidden = policy.run_tree(pack.runs)
+        if allowed:
+            states = hidden.index_select(0, torch.as_tensor(pack.nodes, device=hidden.device))
+            return _among_allowed(policy.head, states, allowed, sampled, temperature)
+        return _over_vocabulary(policy.head, hidden, pack.nodes, sampled, temperature)
+
+
+def _among_allowed(
+    head: Head, states: Tensor, allowed: list[Tokens], sampled: list[int], temperature: float
+) -> Scores:
+    logprobs = head.logprobs_among(states, allowed, temperature)
+    columns = [[tokens.index(token)] for tokens, token in zip(allowed, sampled, strict=True)]
+    chosen = logprobs.gather(1, torch.tensor(columns, device=states.device))[:, 0]
+    return Scores(chosen, -(logprobs.exp() * logprobs.nan_to_num(neginf=0.0)).sum(-1))
+
+
+def _over_vocabulary(
+    head: Head, hidden: Tensor, nodes: Indices, sampled: list[int], temperature: float
+) -> Scores:
+    """Each distinct node's logits are computed once, for all the steps that share it."""
+
+    def chunk_scores(states: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        logprobs = head.logprobs(states, temperature)
+        entropy = -(logprobs.exp() * logprobs).sum(-1)
+        chosen = logprobs.flatten().index_select(0, rows * head.vocabulary + tokens)
+        return torch.stack([chosen, entropy.index_select(0, rows)])
+
+    def tensor(values: Indices) -> Tensor:
+        return torch.as_tensor(values, device=hidden.device)
+
+    distinct, row_of = np.unique(nodes, return_inverse=True)
+    size = max(1, CHUNK_LOGITS // head.vocabulary)
+    chunks = hidden.index_select(0, tensor(distinct)).split(size)
+    parts, order = [], []
+    for number, states in enumerate(chunks):
+        targets = np.flatnonzero(row_of // size == number)
+        inputs = states, tensor(row_of[targets] % size), tensor(np.take(sampled, targets))
+        if len(chunks) > 1 and torch.is_grad_enabled():
+            parts.append(checkpoint(chunk_scores, *inputs, use_reentrant=False))
+        else:
+            parts.append(chunk_scores(*inputs))
+        order.append(targets)
+    logprobs, entropy = torch.cat(parts, 1)[:, tensor(np.concatenate(order).argsort())]
+    return Scores(logprobs, entropy)

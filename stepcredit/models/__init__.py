@@ -1,0 +1,1 @@
+"""What the sampler and the learner share, so that both compute the same distribution."""

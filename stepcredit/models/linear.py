@@ -1,0 +1,49 @@
+"""Frozen float32 linear layers on oneDNN.
+
+PyTorch sends float32 matrix products to MKL, which leaves AVX-512 unused on AMD processors.
+oneDNN, which ships in the same wheel, uses it there and is as exact.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return result
+
+
+class _FrozenProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        (weight,) = context.saved_tensors
+        return _product(gradients[0], weight.t()), None, None
+
+
+class _OneDnnLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():
+            return _product(input, self.weight, self.bias)
+        if self.weight.requires_grad:
+            return super().forward(input)
+        result: Tensor = _FrozenProduct.apply(input, self.weight, self.bias)
+        return result
+
+
+def use_onednn(model: nn.Module) -> None:
+    """Switch the large linear layers of a float32 model on a CPU, where that is faster."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return
+    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return
+    for module in model.modules():
+        # oneDNN's cost for each call outweighs its gain on matrices as thin as LoRA's.
+        if type(module) is nn.Linear and min(module.weight.shape) >= 128:
+            module.__class__ = _OneDnnLinear

@@ -1,0 +1,128 @@
+"""A loaded language model, and the two ways to run it: as a prefix tree, or as padded rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM
+
+from stepcredit.models.attention import TREE_ATTENTION, KeyStore, TreeAttention
+from stepcredit.models.head import Head
+from stepcredit.models.hub import model_folder
+from stepcredit.models.linear import use_onednn
+from stepcredit.models.tree import Run
+from stepcredit.sampling import Tokens
+from stepcredit_protocol.errors import InputError, summarize
+from stepcredit_protocol.job import ModelSpec
+
+
+class Policy:
+    """A causal language model with its LoRA adapter, if the job has one.
+
+    With `master_weights`, what is trained stays in float32 and only the arithmetic is in
+    bfloat16, whose 8 bits of precision would round a small update away.
+    """
+
+    def __init__(self, spec: ModelSpec, *, seed: int = 0, master_weights: bool = False) -> None:
+        self.spec = spec
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.dtype = _dtype(spec, self.device)
+        stored = torch.float32 if master_weights and not spec.lora_rank else self.dtype
+        self.model = _load(spec.name, stored)
+        self.adapter = _add_lora(self.model, spec.lora_rank, seed) if spec.lora_rank else None
+        self.model.to(self.device).eval()  # Dropout would part the learner from the sampler.
+        if self.device.type == "cpu" and self.dtype == torch.float32:
+            use_onednn(self.model)
+        self.head = Head(self.model)
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """The context in which to run the model and its head."""
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def run_tree(self, runs: Sequence[Run], store: KeyStore | None = None) -> Tensor:
+        """The [nodes, size] hidden states of the runs' new tokens."""
+        tokens = [token for run in runs for token in run.tokens]
+        depths = np.concatenate([np.arange(run.start, len(run.path)) for run in runs])
+        with self._attention(TREE_ATTENTION):
+            output = self.model.base_model(
+                input_ids=torch.tensor([tokens], device=self.device),
+                position_ids=torch.as_tensor(depths[None], device=self.device),
+                use_cache=False,
+                tree=TreeAttention(runs, self.device, store),
+            )
+        hidden: Tensor = output.last_hidden_state[0]
+        return hidden
+
+    def run_rows(self, rows: Sequence[Tokens]) -> Tensor:
+        """The [rows × longest, size] hidden states of rows that are padded on the right.
+
+        No mask is needed: a causal model never looks at the padding after a token.
+        """
+        width = max(map(len, rows))
+        tokens = torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=self.device)
+        hidden: Tensor = self.model.base_model(input_ids=tokens, use_cache=False).last_hidden_state
+        return hidden.flatten(0, 1)
+
+    def export(self, folder: Path) -> None:
+        """Save the adapter or the whole model as peft and transformers expect it."""
+        if self.adapter is None:
+            self.model.save_pretrained(folder)
+            return
+        source = Path(self.spec.name).expanduser()
+        base = str(source.resolve()) if source.is_dir() else self.spec.name
+        self.adapter.peft_config["default"].base_model_name_or_path = base
+        self.adapter.save_pretrained(str(folder), save_embedding_layers=False)
+        (folder / "README.md").unlink(missing_ok=True)  # peft's empty model card
+
+    @contextmanager
+    def _attention(self, name: str) -> Iterator[None]:
+        config = self.model.config
+        previous, config._attn_implementation = config._attn_implementation, name
+        try:
+            yield
+        finally:
+            config._attn_implementation = previous
+
+
+def _dtype(spec: ModelSpec, device: torch.device) -> torch.dtype:
+    if spec.dtype == "auto":
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if spec.dtype == "bfloat16" else torch.float32
+
+
+def _load(name: str, dtype: torch.dtype) -> Any:
+    folder = model_folder(name)
+    try:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(
+            f"model.name: {name!r} does not load as a causal language model. "
+            f"{summarize(error)[:300]}"
+        ) from None
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"model.name: {name!r} lacks {len(missing)} weights, as {missing[0]}.")
+    return model
+
+
+def _add_lora(model: Any, rank: int, seed: int) -> PeftModel:
+    """Put adapters into `model` itself. The result only saves and disables them."""
+    config = LoraConfig(
+        r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        adapter = get_peft_model(model, config)
+    assert isinstance(adapter, PeftModel)
+    return adapter

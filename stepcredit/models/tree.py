@@ -1,0 +1,102 @@
+"""The layout of one forward pass over a prefix tree.
+
+Each token of the pass is a node that attends to its ancestors. Nodes are laid out in runs, and
+runs are merged into blocks that each get a small mask, so that no mask covers the whole pass.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepcredit.sampling import Tokens
+
+Indices = NDArray[np.int64]
+
+# What a block costs besides its query-key pairs, counted in such pairs: one kernel call, and
+# the gathering of each key.
+_CALL_COST = {"cpu": 8_000, "cuda": 1_000_000}
+_KEY_COST = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """New tokens that continue one path."""
+
+    tokens: Tokens
+    path: Indices
+    """The slots of the path's keys from the root on. The last `len(tokens)` are the new ones."""
+
+    @property
+    def start(self) -> int:
+        return len(self.path) - len(self.tokens)
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Consecutive nodes of a pass, and the keys that they attend to."""
+
+    keys: Indices
+    distance: NDArray[np.int32]
+    """[nodes, keys]: how far above the node the key is, or negative if it is no ancestor."""
+
+
+def plan_blocks(runs: Sequence[Run], device: str) -> list[Block]:
+    """Merge neighbouring runs for as long as one block is cheaper than two."""
+
+    def cost(nodes: int, keys: int) -> int:
+        return _CALL_COST[device] + (nodes + _KEY_COST) * keys
+
+    blocks = []
+    members, keys, nodes = [runs[0]], np.sort(runs[0].path), len(runs[0].tokens)
+    for run in runs[1:]:
+        union, size = np.union1d(keys, run.path), len(run.tokens)
+        if cost(nodes + size, len(union)) <= cost(nodes, len(keys)) + cost(size, len(run.path)):
+            members.append(run)
+            keys, nodes = union, nodes + size
+        else:
+            blocks.append(_block(members, keys, nodes))
+            members, keys, nodes = [run], np.sort(run.path), size
+    return [*blocks, _block(members, keys, nodes)]
+
+
+def _block(runs: list[Run], keys: Indices, nodes: int) -> Block:
+    distance = np.full((nodes, len(keys)), -1, dtype=np.int32)
+    row = 0
+    for run in runs:
+        depth = np.arange(len(run.path), dtype=np.int32)
+        columns = np.searchsorted(keys, run.path)
+        distance[row : row + len(run.tokens), columns] = depth[run.start :, None] - depth
+        row += len(run.tokens)
+    return Block(keys, distance)
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    """The length of the longest common prefix."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+class PrefixTree:
+    """The trie of sequences that are added in sorted order, which is depth-first order."""
+
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.size = 0
+        self._last: Tokens = ()
+        self._path: Indices = np.empty(0, dtype=np.int64)
+
+    def growth(self, sequence: Tokens) -> int:
+        """How many nodes `sequence` would add."""
+        return len(sequence) - shared_length(self._last, sequence)
+
+    def add(self, sequence: Tokens) -> Indices:
+        """Add `sequence`, and return the node of each of its tokens."""
+        shared = shared_length(self._last, sequence)
+        new = np.arange(self.size, self.size + len(sequence) - shared)
+        self._last, self._path = sequence, np.concatenate([self._path[:shared], new])
+        if len(new):
+            self.runs.append(Run(sequence[shared:], self._path))
+            self.size += len(new)
+        return self._path

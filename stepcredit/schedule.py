@@ -1,0 +1,87 @@
+"""Which episodes a run plays. It depends on the job alone, never on timing or worker count."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+
+from stepcredit.agent.trajectory import Assignment
+from stepcredit.seeds import derive_seed
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import JobSpec
+
+TRAIN = "train"
+
+# Evaluation seeds count up from 0. Training seeds stay clear of them even in an environment that
+# ignores the split, and below 2**31, which every generator accepts.
+_FIRST_TRAIN_SEED = 2**24
+_SEED_LIMIT = 2**31
+
+
+def splits_of(job: JobSpec) -> list[str]:
+    return list(dict.fromkeys([TRAIN, *(job.eval.splits if job.eval.tasks else [])]))
+
+
+class Schedule:
+    def __init__(self, job: JobSpec, task_counts: Mapping[str, int | None]) -> None:
+        self._job = job
+        self._counts = task_counts
+        if job.eval.tasks == "all" and any(task_counts[s] is None for s in job.eval.splits):
+            raise InputError(
+                f"eval.tasks is 'all', but {job.env.name} has no fixed number of tasks. "
+                "Give a number."
+            )
+
+    def training(self, update: int) -> list[Assignment]:
+        """The episodes of an update, group by group."""
+        job, assignments = self._job, []
+        for group in range(job.rollout.groups):
+            number = (update - 1) * job.rollout.groups + group
+            assignments += [
+                Assignment(
+                    group=f"{update}-{group}",
+                    split=TRAIN,
+                    task_seed=self._task_seed(number),
+                    seed=derive_seed(job.seed, update, group, episode) % _SEED_LIMIT,
+                    temperature=job.rollout.temperature,
+                    replica=number % job.resources.inference,
+                )
+                for episode in range(job.rollout.group_size)
+            ]
+        return assignments
+
+    def evaluates(self, update: int) -> bool:
+        settings = self._job.eval
+        due = update in (0, self._job.train.updates) or (
+            settings.every > 0 and update % settings.every == 0
+        )
+        return due and settings.tasks != 0
+
+    def evaluation(self, split: str, update: int) -> list[Assignment]:
+        """The same tasks in every run, and the same random draws at every update of a run."""
+        job = self._job
+        tasks = min(n for n in (job.eval.tasks, self._counts[split]) if isinstance(n, int))
+        return [
+            Assignment(
+                group=f"{split}-{update}-{task}",
+                split=split,
+                task_seed=task,
+                seed=derive_seed(job.seed, split, task) % _SEED_LIMIT,
+                temperature=job.eval.temperature,
+                replica=task % job.resources.inference,
+            )
+            for task in range(tasks)
+        ]
+
+    def _task_seed(self, number: int) -> int:
+        count = self._counts[TRAIN]
+        if count is None:
+            span = _SEED_LIMIT - _FIRST_TRAIN_SEED
+            return _FIRST_TRAIN_SEED + derive_seed(self._job.seed, "task", number) % span
+        epoch, place = divmod(number, count)
+        return int(_shuffled(count, derive_seed(self._job.seed, "epoch", epoch))[place])
+
+
+@lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(count)
