@@ -4,6 +4,8 @@ Only the names in `__all__` are public. The last four are what a plug-in method 
 """
 
 from stepcredit.credit.assign import Credit, assign_credit
+from stepcredit.credit.files import read_rollouts
+from stepcredit.credit.flat import flat_advantages
 from stepcredit.credit.graph import StateGraph
 from stepcredit.credit.method import Estimate, Method
 from stepcredit.credit.options import Options
@@ -13,6 +15,8 @@ from stepcredit_protocol.rollout import Episode, Step
 
 __all__ = [  # noqa: RUF022
     "assign_credit",
+    "flat_advantages",
+    "read_rollouts",
     "method_names",
     "resolve_options",
     "Credit",

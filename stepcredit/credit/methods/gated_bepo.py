@@ -48,7 +48,7 @@ def estimate(graph: StateGraph, options: GatedBepoOptions) -> Estimate:
     carry = options.gamma * options.gae_lambda
     trace = graph.discounted_sum(
         residual * gate if options.gate in ("mask", "stop") else residual,
-        carry * gate if options.gate == "stop" else carry,
+        np.where(gate, carry, 0.0) if options.gate == "stop" else carry,
     )
     score = standardize(trace, graph.group, options, size=graph.reward_size, population=True)
     return Estimate(

@@ -48,7 +48,7 @@ def _distance_left(graph: StateGraph) -> Floats:
 
     edges = (landing.astype(np.int32), graph.state.astype(np.int32))
     backwards = csr_array((np.ones(len(landing)), edges), shape=(dead_end + 1, dead_end + 1))
-    distance = dijkstra(backwards, indices=goal, unweighted=True)
+    distance = dijkstra(backwards, indices=[goal], unweighted=True, min_only=True)
     reachable = np.isfinite(distance)
     farthest = set_maxima(np.where(reachable, distance, 0)[graph.state], graph.group)
     return np.where(reachable[landing], distance[landing], farthest[graph.group] + 1)

@@ -1,0 +1,121 @@
+"""Known ways in which standardised credit goes wrong.
+
+Each check looks at the advantages that were really given, so a warning ends once it is cured.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from stepcredit.credit.arrays import Bools, Floats, centre, set_maxima, set_means, set_sums
+from stepcredit.credit.assign import Credit
+from stepcredit.credit.graph import StateGraph
+from stepcredit.credit.methods.graphgpo import DISTANCE
+from stepcredit.credit.wording import counted
+
+OUTSIZED = 3.0
+FULL_SIZE = 0.5
+TINY_SPREAD = 0.03
+FADED = 0.01
+HUGE_REWARD = 1e9
+
+
+def silent_groups(graph: StateGraph) -> Bools:
+    """For each group, whether all its episodes earned the same."""
+    groups = graph.group[graph.first]
+    spread = centre(graph.total_reward, groups, graph.reward_size[graph.first])
+    return np.logical_not(set_sums(spread != 0, groups))
+
+
+def _penalty_blowup(credit: Credit, advantage: Floats) -> str | None:
+    graph, penalty = credit.graph, credit.options.invalid_penalty
+    hit = graph.invalid & silent_groups(graph)[graph.group]
+    hit &= np.maximum(advantage, credit.estimate.outcome) < -OUTSIZED * max(penalty, 1)
+    if not hit.any():
+        return None
+    return (
+        f"In a group whose episodes all earned the same, standardising turned the {penalty:g} "
+        f"penalty for an invalid step into an advantage of {advantage[hit].min():.1f}. "
+        "Set min_std (such as 1) or clip (such as 3)."
+    )
+
+
+def _quitting_pays(credit: Credit, advantage: Floats) -> str | None:
+    graph = credit.graph
+    groups, total = graph.group[graph.first], graph.total_reward
+    ends = np.array([episode.end for episode in graph.episodes])
+    lengths = graph.last - graph.first
+    hopeless = (set_sums(ends == "success", groups) == 0) & ~silent_groups(graph)
+    step_costs = set_sums(graph.reward < 0, graph.episode) > lengths
+    quit_early = (ends == "failure") & (centre(lengths.astype(float), groups) < 0)
+    quit_early &= (total == set_maxima(total, groups)[groups]) & (total <= 0)
+    hit = quit_early & (hopeless & (set_sums(step_costs & (lengths > 0), groups) > 0))[groups]
+    hit &= set_means(advantage, graph.episode) > 0
+    if not hit.any():
+        return None
+    return (
+        f"In {counted(len(set(groups[hit])), 'group')} no episode succeeded and steps have a cost, "
+        "so failing early earned the most credit. Make a failure cost as much as running out of "
+        "steps, or drop the step cost: gamma already favours short wins."
+    )
+
+
+def _tiny_differences(credit: Credit, advantage: Floats) -> str | None:
+    graph = credit.graph
+    groups = graph.group[graph.first]
+
+    def barely_differ(values: Floats) -> Bools:
+        spread = set_maxima(values, groups) + set_maxima(-values, groups)
+        return (spread > 0) & (spread <= TINY_SPREAD * set_maxima(np.abs(values), groups))
+
+    # Totals that differ only by step costs are a real signal, so the final rewards must differ.
+    hit = barely_differ(graph.total_reward) & barely_differ(graph.reward[graph.last])
+    largest = set_maxima(np.abs(advantage), graph.group)
+    outcome = set_maxima(np.abs(credit.estimate.outcome), graph.group)
+    magnified = np.where(outcome > 0, np.minimum(largest, outcome), largest) >= FULL_SIZE
+    hit &= magnified & (largest > set_maxima(np.abs(centre(graph.total_reward, groups)), groups))
+    if not hit.any() or credit.options.normalize == "mean":
+        return None
+    group = np.flatnonzero(hit)[0]
+    totals = graph.total_reward[groups == group]
+    return (
+        f"Rewards as close as {totals.min():.6g} and {totals.max():.6g} became advantages of up to "
+        f"{largest[group]:.1f}, in {counted(int(hit.sum()), 'group')}. If such gaps are a judge's "
+        "noise, set min_std to the smallest gap that matters."
+    )
+
+
+def _faded_credit(credit: Credit, _advantage: Floats) -> str | None:
+    distance = credit.estimate.details.get(DISTANCE)
+    if distance is None or credit.options.step_weight == 0:
+        return None
+    matters = centre(distance, credit.graph.state) != 0
+    faded = matters & (np.abs(credit.estimate.step) < FADED * credit.options.step_weight)
+    faded &= np.abs(centre(distance, credit.graph.state)) >= 0.25
+    if faded.sum() <= 0.1 * matters.sum():
+        return None
+    return (
+        f"{faded.sum() / matters.sum():.0%} of the steps that change the distance to the goal got "
+        f"next to no step credit; they are {np.median(distance[faded]):.0f} moves away at the "
+        "median. Raise decay (such as 0.8)."
+    )
+
+
+def _huge_rewards(credit: Credit, _advantage: Floats) -> str | None:
+    largest = np.abs(credit.graph.reward).max()
+    if largest < HUGE_REWARD:
+        return None
+    return (
+        f"Rewards reach {largest:.3g}. Differences below a trillionth of that count as rounding "
+        "and earn no credit. Rescale the rewards."
+    )
+
+
+CHECKS: dict[str, Callable[[Credit, Floats], str | None]] = {
+    "penalty_blowup": _penalty_blowup,
+    "quitting_pays": _quitting_pays,
+    "tiny_differences": _tiny_differences,
+    "faded_credit": _faded_credit,
+    "huge_rewards": _huge_rewards,
+}
+"""By warning code: given the credit and every step's advantage, a sentence or None."""

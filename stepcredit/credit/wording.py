@@ -1,0 +1,25 @@
+"""Quoting the text of rollouts in messages."""
+
+import json
+import shlex
+from collections.abc import Mapping
+
+
+def excerpt(text: str, limit: int = 60) -> str:
+    """`text` on one line of at most `limit` characters, with nothing that steers a terminal."""
+    line = " ".join(text.split())
+    if len(line) > limit:
+        line = f"{line[: limit - 1]}…"
+    return "".join(char if char.isprintable() else "?" for char in line)
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 step`, `1,200 steps`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def set_flags(options: Mapping[str, object]) -> str:
+    """Options as `--set` flags that can be pasted into a shell."""
+    return " ".join(
+        f"--set {shlex.quote(f'{key}={json.dumps(value)}')}" for key, value in options.items()
+    )
