@@ -1,7 +1,9 @@
 """Objects that a job names as `package.module:name`."""
 
 import importlib
+import sys
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from stepcredit_protocol.errors import InputError, summarize
@@ -12,6 +14,8 @@ def import_object(reference: str, key: str) -> Any:
     module_name, _, attribute = reference.partition(":")
     if not module_name or not attribute:
         raise InputError(f"{key}: {reference!r} should have the form package.module:name.")
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)  # Last, so that a user's file never hides an installed package.
     try:
         module = importlib.import_module(module_name)
     except Exception as error:

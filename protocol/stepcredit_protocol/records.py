@@ -81,6 +81,11 @@ class UpdateRecord(Record):
     seconds: Seconds
 
 
+class CategoryResult(Record):
+    success_rate: float
+    tasks: int
+
+
 class EvalRecord(Record):
     update: int
     split: str
@@ -89,7 +94,9 @@ class EvalRecord(Record):
     reward: float
     tasks: int
     left_out: int
-    """Tasks whose environment kept crashing. They count in none of the other figures."""
+    """Tasks that could not be played. They count in none of the other figures."""
+    categories: dict[str, CategoryResult]
+    """By the environment's `category`, where it gives one."""
     path: str
     """The evaluation's episodes, in the rollout format."""
 
@@ -102,6 +109,7 @@ class SavedFile(Record):
 
 
 class Event(Record):
+    id: str
     time: datetime
     level: Literal["info", "warning", "error"]
     message: str

@@ -26,7 +26,8 @@ class Chat:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:
             raise InputError(
-                f"model.name: the tokenizer of {spec.name!r} does not load. {summarize(error)[:300]}"
+                f"model.name: the tokenizer of {spec.name!r} does not load. "
+                f"{summarize(error)[:300]}"
             ) from None
         if not self.tokenizer.chat_template:
             raise InputError(

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from stepcredit_protocol.errors import InputError, StepcreditError
-from stepcredit_services.cli import credit, diagnose, explain
+from stepcredit_services.cli import credit, diagnose, explain, service
 
 app = typer.Typer(
     help="Train multi-step LLM agents by reinforcement learning, with credit for each step.",
@@ -13,6 +13,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(service.demo)
+app.command()(service.train)
+app.command()(service.serve)
 app.command()(credit.credit)
 app.command()(diagnose.diagnose)
 app.command()(explain.explain)

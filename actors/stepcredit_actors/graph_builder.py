@@ -1,0 +1,31 @@
+"""The graph builder: credits an update's groups, and saves episodes."""
+
+from collections.abc import Sequence
+
+import ray
+
+from stepcredit.agent.trajectory import Outcome
+from stepcredit.batch import BatchReport, build_batch
+from stepcredit.results import save_batch, save_evaluation
+from stepcredit.sampling import CreditedStep
+from stepcredit_actors.process import prepare_process
+from stepcredit_protocol.job import JobSpec
+from stepcredit_protocol.records import EvalRecord
+
+
+class GraphBuilder:
+    def start(self, job: JobSpec) -> None:
+        prepare_process()
+        self._credit = job.credit
+
+    @ray.method(num_returns=2)
+    def build(
+        self, outcomes: Sequence[Outcome], update: int, url: str
+    ) -> tuple[BatchReport, list[list[CreditedStep]]]:
+        """Two results, so that the steps go to the learner without passing the trainer."""
+        batch = build_batch(outcomes, self._credit)
+        save_batch(batch, update, url)
+        return batch.report, batch.credited
+
+    def score(self, outcomes: Sequence[Outcome], update: int, url: str) -> EvalRecord:
+        return save_evaluation(outcomes, update, url)

@@ -1,0 +1,130 @@
+"""The training loop.
+
+    collect(u)   starts once the samplers hold version u − 1 − max_staleness
+    credit(u)    waits for all groups of update u
+    learn(u)     makes version u
+    sync(u)      waits for replies that have begun, then loads version u into the samplers
+
+Evaluations and checkpoints come between a sync and the next update, so each sees one version.
+"""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import fields
+
+from stepcredit.agent.trajectory import Outcome
+from stepcredit.schedule import Schedule
+from stepcredit.storage import remove_folder
+from stepcredit_actors.store.lease import Lease
+from stepcredit_actors.team import Team
+from stepcredit_protocol.job import JobSpec
+from stepcredit_protocol.records import SavedFile, Seconds, UpdateRecord
+
+MAX_LOGPROB_GAP = 0.05
+"""Well above bfloat16's rounding. A larger gap means that the two disagree on the model."""
+
+
+class TrainingLoop:
+    def __init__(self, job: JobSpec, team: Team, lease: Lease, folder: str) -> None:
+        self._job = job
+        self._team = team
+        self._lease = lease
+        self._folder = folder
+        self._warned: set[str] = set()
+
+    async def run(self) -> str:
+        """Train from the last checkpoint to the end. Returns where the final model is."""
+        job, team = self._job, self._team
+        schedule = Schedule(job, await team.survey())
+        done = await self._start()
+        if done == 0:
+            await self._evaluate(schedule, 0)
+
+        collecting: deque[asyncio.Task[tuple[list[Outcome], float]]] = deque()
+        for update in range(done + 1, job.train.updates + 1):
+            newest = min(update + job.rollout.max_staleness, job.train.updates)
+            for ahead in range(update + len(collecting), newest + 1):
+                collecting.append(asyncio.create_task(self._collect(schedule, ahead)))
+            await self._update(update, *await collecting.popleft())
+            await self._evaluate(schedule, update)
+            await self._checkpoint(update)
+
+        await team.finish(model := f"{self._folder}/model")
+        return model
+
+    async def _start(self) -> int:
+        checkpoint = self._lease.rewind()
+        self._lease.log("info", f"Loading {self._job.model.name}.")
+        if reason := await self._team.start(checkpoint.path if checkpoint else None):
+            self._lease.log("warning", f"This model runs without prefix sharing, since {reason}.")
+        await self._team.sync()
+        if checkpoint:
+            self._lease.log("info", f"Resumed after update {checkpoint.update}.")
+        return checkpoint.update if checkpoint else 0
+
+    async def _collect(self, schedule: Schedule, update: int) -> tuple[list[Outcome], float]:
+        started = time.perf_counter()
+        outcomes = await self._team.collect(schedule.training(update))
+        return outcomes, time.perf_counter() - started
+
+    async def _update(self, update: int, outcomes: list[Outcome], rollout_seconds: float) -> None:
+        rollouts = SavedFile(update=update, path=f"{self._folder}/rollouts/{update:06}.jsonl")
+        started = time.perf_counter()
+        batch, steps = await self._team.credit(outcomes, update, rollouts.path)
+        credited = time.perf_counter()
+        learning = await self._team.learn(steps)
+        learned = time.perf_counter()
+        await self._team.sync()
+
+        record = UpdateRecord(
+            update=update,
+            success_rate=batch.success_rate,
+            reward=batch.reward,
+            step_credit_share=batch.step_credit_share,
+            credit=batch.credit,
+            episodes=batch.episodes,
+            steps=batch.steps,
+            seconds=Seconds(
+                rollout=rollout_seconds,
+                credit=credited - started,
+                learn=learned - credited,
+                sync=time.perf_counter() - learned,
+                environment=batch.env_seconds,
+            ),
+            **{field.name: getattr(learning, field.name) for field in fields(learning)},
+        )
+        self._lease.add_update(record, rollouts)
+        for code, message in batch.warnings.items():
+            self._warn(code, update, message)
+        if (gap := learning.logprob_gap or 0) > MAX_LOGPROB_GAP:
+            self._warn("gap", update, f"Sampler and learner log-probabilities differ by {gap:.2g}.")
+
+    async def _evaluate(self, schedule: Schedule, update: int) -> None:
+        if not schedule.evaluates(update):
+            return
+        for number, split in enumerate(self._job.eval.splits):
+            outcomes = await self._team.collect(schedule.evaluation(split, update))
+            url = f"{self._folder}/evals/{update:06}-{number}.jsonl"
+            self._lease.add_evaluation(await self._team.score(outcomes, update, url))
+            if lost := [outcome for outcome in outcomes if outcome.trajectory is None]:
+                self._lease.log(
+                    "warning",
+                    f"Update {update}: {len(lost)} of {len(outcomes)} tasks of {split} were left "
+                    f"out of the evaluation. The last cause: {lost[-1].failures[-1]}",
+                )
+
+    async def _checkpoint(self, update: int) -> None:
+        settings = self._job.train
+        every = settings.checkpoint_every
+        if every and (update % every == 0 or update == settings.updates):
+            saved = SavedFile(update=update, path=f"{self._folder}/checkpoints/{update:06}")
+            await self._team.checkpoint(saved.path)
+            for old in self._lease.add_checkpoint(saved, settings.keep_checkpoints):
+                await asyncio.to_thread(remove_folder, old.path)
+
+    def _warn(self, code: str, update: int, message: str) -> None:
+        """Once for each kind. The update records go on counting."""
+        if code not in self._warned:
+            self._warned.add(code)
+            self._lease.log("warning", f"Update {update}: {message}")

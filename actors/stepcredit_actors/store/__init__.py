@@ -1,0 +1,1 @@
+"""The run store: jobs, leases, records and events in Redis. Imports no Ray."""

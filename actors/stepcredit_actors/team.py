@@ -1,0 +1,84 @@
+"""The actors of one attempt, behind the calls that the training loop makes."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from stepcredit.agent.trajectory import Assignment, Outcome
+from stepcredit.batch import BatchReport
+from stepcredit.learning.report import LearnReport
+from stepcredit_actors.calls import answer
+from stepcredit_actors.collector import Collector
+from stepcredit_actors.graph_builder import GraphBuilder
+from stepcredit_actors.inference import InferenceActor
+from stepcredit_actors.learner import LearnerActor
+from stepcredit_actors.placement import Placement
+from stepcredit_protocol.errors import StepcreditError
+from stepcredit_protocol.job import JobSpec
+from stepcredit_protocol.records import EvalRecord
+
+
+class Team:
+    """The trainer owns these actors, so Ray ends them when it ends."""
+
+    def __init__(self, job: JobSpec, placement: Placement) -> None:
+        self._job = job
+        self._learner = placement.learner(LearnerActor)
+        self._builder = placement.graph_builder(GraphBuilder)
+        self._replicas = [
+            placement.replica(InferenceActor, number) for number in range(job.resources.inference)
+        ]
+        self._collector = Collector(job, placement, self._replicas)
+
+    async def survey(self) -> dict[str, int | None]:
+        """Check the environment and its prompts, which needs no weights."""
+        return await self._collector.survey()
+
+    async def start(self, checkpoint: str | None) -> str | None:
+        """Load the models. Returns why they cannot share prefixes, if they cannot."""
+        why_no_trees, *_ = await asyncio.gather(
+            answer("learner", self._learner.start.remote(self._job, checkpoint)),
+            answer("graph builder", self._builder.start.remote(self._job)),
+            *(answer("inference actor", r.start.remote(self._job)) for r in self._replicas),
+        )
+        return None if why_no_trees is None else str(why_no_trees)
+
+    async def collect(self, assignments: Sequence[Assignment]) -> list[Outcome]:
+        return await self._collector.collect(assignments)
+
+    async def credit(
+        self, outcomes: Sequence[Outcome], update: int, url: str
+    ) -> tuple[BatchReport, Any]:
+        """The report, and a reference to the credited steps."""
+        report, steps = self._builder.build.remote(outcomes, update, url)
+        return await answer("graph builder", report), steps
+
+    async def score(self, outcomes: Sequence[Outcome], update: int, url: str) -> EvalRecord:
+        record: EvalRecord = await answer(
+            "graph builder", self._builder.score.remote(outcomes, update, url)
+        )
+        return record
+
+    async def learn(self, steps: Any) -> LearnReport:
+        report: LearnReport = await answer("learner", self._learner.update.remote(steps))
+        return report
+
+    async def sync(self) -> None:
+        """Hand the learner's weights to every replica, and check that they arrived."""
+        fingerprint, weights = self._learner.weights.remote()
+        expected = await answer("learner", fingerprint)
+        loading = [answer("inference actor", r.load.remote(weights)) for r in self._replicas]
+        for number, found in enumerate(await asyncio.gather(*loading)):
+            if found != expected:
+                raise StepcreditError(
+                    f"New weights did not reach the sampler: replica {number} holds {found}, "
+                    f"and the learner {expected}."
+                )
+
+    async def checkpoint(self, url: str) -> None:
+        await answer("learner", self._learner.checkpoint.remote(url))
+
+    async def finish(self, url: str) -> None:
+        """Save the final model, and close the environments."""
+        await answer("learner", self._learner.export.remote(url))
+        await self._collector.close()

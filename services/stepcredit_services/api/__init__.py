@@ -1,0 +1,1 @@
+"""The REST API. It only records and reads, and never imports Ray."""

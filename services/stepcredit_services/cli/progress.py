@@ -1,0 +1,72 @@
+"""Following a job in the terminal."""
+
+import time
+from collections import deque
+from datetime import timedelta
+from statistics import fmean
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from stepcredit.client import Client
+from stepcredit_protocol.records import FINISHED, EvalRecord, JobRecord
+from stepcredit_services.cli.common import stderr
+
+POLL_SECONDS = 0.5
+RECENT_UPDATES = 10
+LOG_LINES = 20
+"""How many progress lines a run prints where there is no terminal to draw a bar in."""
+
+
+def follow(client: Client, job: JobRecord) -> JobRecord:
+    """Show progress, warnings and evaluations until the job has finished."""
+    total = job.spec.train.updates
+    recent: deque[float] = deque(maxlen=RECENT_UPDATES)
+    shown: list[EvalRecord] = []
+    last_event, seen = None, 0
+    first: tuple[int, float] | None = None
+    columns = "update", MofNCompleteColumn(), BarColumn(), TextColumn("{task.description}")
+    with Progress(
+        *columns, console=stderr, disable=not stderr.is_terminal, refresh_per_second=2
+    ) as bar:
+        task = bar.add_task("starting", total=total)
+        while job.state not in FINISHED:
+            time.sleep(POLL_SECONDS)
+            job = client.job(job.id)
+            for event in client.events(job.id, after=last_event):
+                last_event = event.id
+                if event.level != "error":  # The command ends with that one.
+                    _say(f"Warning: {event.message}" if event.level == "warning" else event.message)
+            for record in client.updates(job.id, after=min(seen, job.update)):
+                seen = record.update
+                recent.append(record.success_rate)
+                first = first or (seen, time.monotonic())
+                status = f"success {fmean(recent):.2f}{_time_left(first, seen, total)}"
+                bar.update(task, completed=seen, description=status)
+                if bar.disable and seen % max(1, total // LOG_LINES) == 0:
+                    _say(f"update {seen}/{total}  {status}")
+            for result in job.evals:
+                if result not in shown:
+                    shown.append(result)
+                    _say(_evaluation(result, job.spec.eval.metric))
+    return job
+
+
+def _say(line: str) -> None:
+    stderr.print(line, soft_wrap=True)
+
+
+def _time_left(first: tuple[int, float], update: int, total: int) -> str:
+    """From the pace since the first update, which includes evaluations and checkpoints."""
+    if update <= first[0] or update == total:
+        return ""
+    pace = (time.monotonic() - first[1]) / (update - first[0])
+    return f"  {timedelta(seconds=round(pace * (total - update)))} left"
+
+
+def _evaluation(result: EvalRecord, metric: str) -> str:
+    value = getattr(result, metric)
+    also = "" if metric == "success_rate" or value is None else f", {metric} {value:.2f}"
+    return (
+        f"Evaluation at update {result.update}: success {result.success_rate:.2f}{also} "
+        f"on {result.tasks} tasks of the split {result.split}."
+    )

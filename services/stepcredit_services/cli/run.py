@@ -1,0 +1,64 @@
+"""Running one job on a stack of its own, through the REST API."""
+
+import contextlib
+import json
+import os
+import secrets
+from pathlib import Path
+
+import typer
+
+from stepcredit.agent.actions import load_parser
+from stepcredit.client import Client
+from stepcredit.envs.registry import check_env_options
+from stepcredit.models.hub import model_folder
+from stepcredit_protocol.errors import InputError, StepcreditError
+from stepcredit_protocol.job import JobSpec
+from stepcredit_services.cli.common import stderr, stdout
+from stepcredit_services.cli.progress import follow
+from stepcredit_services.cli.summary import print_summary
+from stepcredit_services.local.stack import local_stack
+from stepcredit_services.settings import Allowances, Settings
+
+INTERRUPTED = 130
+
+
+def run_job(spec: JobSpec, home: Path, as_json: bool) -> None:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    with contextlib.redirect_stdout(stderr.file):  # The user's modules may print on import.
+        check_env_options(spec.env.name, spec.env.options)
+        load_parser(spec.agent)
+    model_folder(spec.model.name)
+
+    # The job is the user's own, so it may name anything, and the token keeps others out.
+    settings = Settings(
+        home=home,
+        token=os.environ.get("STEPCREDIT_TOKEN") or secrets.token_hex(16),
+        public_metrics=True,
+        allow=Allowances(everything=True),
+        new_jobs_only=True,
+    )
+    stderr.print("Starting Redis, Ray and the API.")
+    with local_stack(settings) as stack, Client(stack.url, settings.token) as client:
+        job = client.submit(spec)
+        try:
+            stderr.print(f"Job {job.id}. Metrics: {stack.url}/metrics", soft_wrap=True)
+            job = follow(client, job)
+        except KeyboardInterrupt:
+            with contextlib.suppress(StepcreditError):
+                client.cancel(job.id)
+                stderr.print(f"Cancelled job {job.id}.")
+            raise typer.Exit(INTERRUPTED) from None
+        except StepcreditError as error:
+            raise StepcreditError(f"The local stack failed. {error} See {stack.log}.") from None
+        updates = list(client.updates(job.id))
+        rollouts = list(client.rollouts(job.id))
+
+    if as_json:
+        listed = [update.model_dump(mode="json") for update in updates]
+        print(json.dumps(job.model_dump(mode="json") | {"updates": listed}))
+    if job.error_kind == "input":
+        raise InputError(job.error)
+    if job.state != "succeeded":
+        raise StepcreditError(f"{job.error or 'The job was cancelled.'} Log: {stack.log}")
+    print_summary(stderr if as_json else stdout, job, rollouts[-1])

@@ -1,0 +1,63 @@
+"""What a finished run ends with: before and after, one episode, and where the files are."""
+
+import json
+import textwrap
+from pathlib import PurePosixPath
+
+from rich.console import Console
+
+from stepcredit.storage import read_file
+from stepcredit_protocol.records import EvalRecord, JobRecord, SavedFile
+from stepcredit_protocol.rollout import Episode
+
+SHOWN_STEPS = 12
+
+
+def print_summary(console: Console, job: JobRecord, last_rollouts: SavedFile) -> None:
+    lines = [""]
+    for split in job.spec.eval.splits:
+        if results := [result for result in job.evals if result.split == split]:
+            lines += _before_and_after(results, job.spec.eval.metric)
+
+    # The first episode, whatever its end: picking a success would flatter the agent.
+    final = [result.path for result in job.evals if result.update == job.update]
+    first_line = read_file(final[0] if final else last_rollouts.path).partition(b"\n")[0]
+    lines += ["", "The trained agent:" if final else "An episode of the last update:"]
+    lines += _episode(Episode.model_validate(json.loads(first_line)))
+
+    model = PurePosixPath(job.model_path or "")
+    kind = "Adapter" if job.spec.model.lora_rank else "Model"
+    lines += ["", f"{kind}: {model}", f"Rollouts, evaluations and checkpoints: {model.parent}"]
+    console.print("\n".join(lines), soft_wrap=True)
+
+
+def _before_and_after(results: list[EvalRecord], metric: str) -> list[str]:
+    before, after = results[0], results[-1]
+    where = f"on {after.tasks} tasks of the split {after.split}"
+    lines = [f"Success {where}: {before.success_rate:.2f} before, {after.success_rate:.2f} after."]
+    values = {result.update: getattr(result, metric) or 0.0 for result in results}
+    if metric != "success_rate":
+        lines += [
+            f"  {metric}: {values[before.update]:.2f} before, {values[after.update]:.2f} after."
+        ]
+    if values[best := max(values, key=values.__getitem__)] > values[after.update]:
+        lines += [f"  The best {metric} was {values[best]:.2f}, at update {best}."]
+    return lines + [
+        f"  {_plain(name)}: {result.success_rate:.2f} on {result.tasks} tasks"
+        for name, result in after.categories.items()
+    ]
+
+
+def _episode(episode: Episode) -> list[str]:
+    lines = [f"  Task: {_plain(episode.task)}"] if episode.task else []
+    for step in episode.steps[:SHOWN_STEPS]:
+        action = _plain(step.action) if step.valid else "(invalid)"
+        lines += [f"  {_plain(step.observation or step.state)}", f"    > {action}"]
+    count = len(episode.steps)
+    return [*lines, f"  {episode.end.capitalize()} after {count} step{'s' * (count != 1)}."]
+
+
+def _plain(text: str) -> str:
+    """One short line, without the control characters that a terminal would obey."""
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    return textwrap.shorten(printable, 200, placeholder=" …")

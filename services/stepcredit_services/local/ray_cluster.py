@@ -1,0 +1,83 @@
+"""A local Ray that stays on loopback, or a connection to the operator's cluster."""
+
+import logging
+import os
+import secrets
+import shutil
+import site
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from stepcredit_protocol.errors import StepcreditError, summarize
+
+_OFFLINE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+@contextmanager
+def connected_ray(address: str | None, scratch: Path, logs: Path) -> Iterator[None]:
+    """Changes this process's environment, and has to run before anything imports Ray."""
+    os.environ.update(_OFFLINE)
+    user_home = str(Path.home())
+    if address is None:
+        os.environ.update(_local_environment(scratch, user_home))
+    import ray
+
+    local = {
+        "include_dashboard": False,
+        "_temp_dir": str(scratch),
+        # Only one update's episodes and one version of the weights are in it at a time.
+        "object_store_memory": _object_store_bytes(),
+    }
+    try:
+        ray.init(
+            address or "local",
+            namespace="stepcredit",
+            logging_level=logging.WARNING,
+            **({} if address else local),
+        )
+    except Exception as error:
+        raise StepcreditError(f"Ray did not start. {summarize(error)}") from error
+    finally:
+        os.environ["HOME"] = user_home
+    try:
+        yield
+    finally:
+        ray.shutdown()
+        if address is None:
+            shutil.rmtree(logs, ignore_errors=True)
+            shutil.copytree(scratch / "session_latest" / "logs", logs, dirs_exist_ok=True)
+
+
+def _local_environment(scratch: Path, user_home: str) -> dict[str, str]:
+    # Ray asks the cloud's metadata service who hosts it, unless this file is in its HOME.
+    home = scratch / "home"
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path(user_home, ".cache"))
+    return {
+        "HOME": str(home),
+        "STEPCREDIT_USER_HOME": user_home,
+        "HF_HOME": os.environ.get("HF_HOME") or str(cache / "huggingface"),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # Without this, Ray swaps 127.0.0.1 for the machine's own address.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+
+
+def _object_store_bytes() -> int:
+    """A fifth of the memory, within the shared memory that there is. It is taken as used."""
+    size = int(psutil.virtual_memory().total) // 5
+    if Path("/dev/shm").is_dir():
+        size = min(size, int(shutil.disk_usage("/dev/shm").free * 0.9))
+    return max(size, 2**28)

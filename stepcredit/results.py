@@ -1,0 +1,63 @@
+"""Saving played episodes in the rollout format, and scoring an evaluation."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from stepcredit.agent.trajectory import Outcome, Trajectory
+from stepcredit.batch import Batch, played
+from stepcredit.storage import write_file
+from stepcredit_protocol.records import CategoryResult, EvalRecord
+from stepcredit_protocol.rollout import ROLLOUT_FORMAT
+
+
+def save_batch(batch: Batch, update: int, url: str) -> None:
+    lines = [_line(trajectory, update) for trajectory in batch.trajectories]
+    for line, credited in zip(lines, batch.credited, strict=True):
+        for saved, step in zip(line["steps"], credited, strict=True):
+            saved["advantage"] = step.advantage
+    _write(lines, url)
+
+
+def save_evaluation(outcomes: Sequence[Outcome], update: int, url: str) -> EvalRecord:
+    trajectories = played(outcomes)
+    _write([_line(trajectory, update) for trajectory in trajectories], url)
+    scores = [t.episode.score for t in trajectories if t.episode.score is not None]
+    categories = defaultdict(list)
+    for trajectory in trajectories:
+        if trajectory.category is not None:
+            categories[trajectory.category].append(trajectory.succeeded)
+    return EvalRecord(
+        update=update,
+        split=outcomes[0].assignment.split,
+        success_rate=fmean(trajectory.succeeded for trajectory in trajectories),
+        # An episode that ended without a score, as by running out of steps, scores 0.
+        score=sum(scores) / len(trajectories) if scores else None,
+        reward=fmean(trajectory.reward for trajectory in trajectories),
+        tasks=len(trajectories),
+        left_out=len(outcomes) - len(trajectories),
+        categories={
+            name: CategoryResult(success_rate=fmean(wins), tasks=len(wins))
+            for name, wins in sorted(categories.items())
+        },
+        path=url,
+    )
+
+
+def _line(trajectory: Trajectory, update: int) -> dict[str, Any]:
+    labels = {"task_id": trajectory.task_id, "category": trajectory.category}
+    line = {
+        "stepcredit_format": ROLLOUT_FORMAT,
+        "update": update,
+        **{key: value for key, value in labels.items() if value is not None},
+        **trajectory.episode.model_dump(exclude_none=True),
+    }
+    for step, reply in zip(line["steps"], trajectory.replies, strict=True):
+        step["reply"] = reply
+    return line
+
+
+def _write(lines: list[dict[str, Any]], url: str) -> None:
+    write_file(url, "".join(f"{json.dumps(line)}\n" for line in lines).encode())

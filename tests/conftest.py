@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+from tests.support import make_model
+
+# Tests talk only to loopback. `make test-slow` downloads its models first.
+os.environ.update(
+    HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_PROGRESS_BARS="1"
+)
+for name in ("STEPCREDIT_TOKEN", "STEPCREDIT_URL", "STEPCREDIT_HOME"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a tiny random Llama with a chat template."""
+    return make_model(tmp_path_factory.mktemp("llama"))
