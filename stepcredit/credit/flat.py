@@ -31,6 +31,9 @@ class _Row(NamedTuple):
     tasks: Any
 
 
+_REQUIRED = ("groups", "episodes", "steps", "observations", "rewards")
+
+
 def flat_advantages(
     groups: Iterable[object],
     episodes: Iterable[object],
@@ -67,7 +70,8 @@ def flat_advantages(
         if played[row.groups, row.episodes].setdefault(row.steps, row) is not row:
             _check_repeat(index, row, played[row.groups, row.episodes][row.steps])
 
-    batch = [_episode(by_step) for by_step in played.values()]
+    start = 1 if min((row.steps for row in rows), default=0) == 1 else 0
+    batch = [_episode(by_step, start) for by_step in played.values()]
     advantages = assign_credit(batch, method, **options).advantages
     lookup = {
         name: dict(zip(sorted(by_step), values.tolist(), strict=True))
@@ -83,7 +87,7 @@ def _rows(table: _Row) -> list[_Row]:
     if len({len(cells) for cells in columns.values()}) > 1:
         lengths = ", ".join(f"{name} has {len(cells)}" for name, cells in columns.items())
         raise InputError(f"Every column needs one entry a step, but {lengths}.")
-    for name in _Row._fields[:5]:
+    for name in _REQUIRED:
         if name not in columns:
             raise InputError(f"`{name}` is required.")
     absent = [None] * len(columns["steps"])
@@ -97,7 +101,10 @@ def _cells(name: str, column: Any) -> list[Any]:
         return [_step_number(cell) for cell in column]
     if name in ("rewards", "valid", "ends"):
         return [cell.tolist() if hasattr(cell, "tolist") else cell for cell in column]
-    return [_key(cell, name) for cell in column]
+    cells = list(column)
+    if name in _REQUIRED and any(cell is None for cell in cells):
+        raise InputError(f"`{name}` holds None, but every row needs a value there.")
+    return [None if cell is None else _key(cell, name) for cell in cells]
 
 
 def _step_number(cell: Any) -> int:
@@ -142,10 +149,9 @@ def _check_repeat(index: int, row: _Row, earlier: _Row) -> None:
             )
 
 
-def _episode(by_step: Mapping[int, _Row]) -> Episode:
+def _episode(by_step: Mapping[int, _Row], start: int) -> Episode:
     rows = [by_step[step] for step in sorted(by_step)]
-    first, last = rows[0], rows[-1]
-    start = 1 if first.steps == 1 else 0
+    last = rows[-1]
     for expected, row in enumerate(rows, start):
         if row.steps != expected:
             raise InputError(

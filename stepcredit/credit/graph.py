@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
+from operator import attrgetter
 from typing import get_args
 
 import numpy as np
@@ -148,7 +149,7 @@ def build_graph(episodes: Sequence[Episode], options: Options) -> StateGraph:
     successor = np.roll(state, -1)
     ends = [ENDS.index(episode.end) for episode in episodes]
     successor[last] = len(keys) + len(ENDS) * episode_group + ends
-    steps = [step for episode in episodes for step in episode.steps]
+    steps = list(chain.from_iterable(episode.steps for episode in episodes))
     return StateGraph(
         episodes=episodes,
         keys=keys,
@@ -156,8 +157,8 @@ def build_graph(episodes: Sequence[Episode], options: Options) -> StateGraph:
         episode=np.repeat(np.arange(len(episodes)), lengths),
         state=state,
         successor=successor,
-        reward=np.fromiter([step.reward for step in steps], np.float64, len(steps)),
-        invalid=~np.fromiter([step.valid for step in steps], np.bool_, len(steps)),
+        reward=np.fromiter(map(attrgetter("reward"), steps), np.float64, len(steps)),
+        invalid=~np.fromiter(map(attrgetter("valid"), steps), np.bool_, len(steps)),
         first=first,
         last=last,
         final_state=final_state,

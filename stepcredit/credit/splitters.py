@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from stepcredit.credit.graph import StateGraph
 from stepcredit.credit.keys import NAMED_PATTERNS, strip_key
 
-SAMPLE_CHARACTERS = 400_000
+SAMPLE_CHARACTERS = 200_000
 SAMPLE_EPISODES = 16
 MAX_CANDIDATES = 24
 COMMON = 0.5
@@ -53,6 +53,8 @@ def find_splitters(graph: StateGraph) -> list[Splitter]:
     """The fewest pieces whose removal merges the most states, judged on a sample of episodes."""
     visits = _sample(graph)
     found = [piece for pattern in _candidates(visits) if (piece := _classify(pattern, visits))]
+    if not found:
+        return []
 
     def states_left(pieces: Sequence[Splitter]) -> int:
         patterns = [piece.pattern for piece in pieces]
@@ -141,7 +143,8 @@ def _escape(text: str) -> str:
 
 def _classify(pattern: str, visits: Sequence[_Visit]) -> Splitter | None:
     regex = re.compile(NAMED_PATTERNS.get(pattern, pattern))
-    seen = [(visit, tuple(found)) for visit in visits if (found := regex.findall(visit.key))]
+    values_in = {key: tuple(regex.findall(key)) for key in {visit.key for visit in visits}}
+    seen = [(visit, values_in[visit.key]) for visit in visits if values_in[visit.key]]
     if len(seen) < COMMON * len(visits) or len({value for _, value in seen}) < 2:
         return None
     example = seen[-1][1][0]

@@ -48,6 +48,23 @@ def random_batch(seed, *, groups=3, size=6, states=6, length=9):
     return batch
 
 
+def walks(seed, *, groups=3, size=8, length=12, cost=0.0):
+    """Random play along a row of rooms, won in the last. The keys are the whole state."""
+    rng = random.Random(seed)
+    batch = []
+    for number in range(groups * size):
+        rooms = [0]
+        while len(rooms) <= length and rooms[-1] < 4:
+            rooms.append(max(rooms[-1] + rng.choice([-1, 1]), 0))
+        *path, final = (f"You are in room {room}." for room in rooms)
+        won = rooms[-1] == 4
+        end = "success" if won else "truncated"
+        line = episode(path, 10 * won, end=end, group=f"g{number // size}", cost=cost)
+        line["steps"][-1]["action"] = f"to {final}"
+        batch.append(line | {"final_state": final})
+    return batch
+
+
 def offline(method):
     """The options with which `method` loads no model."""
     return {"semantic_weight": 0} if method == "gepo" else {}

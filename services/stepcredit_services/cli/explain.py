@@ -63,17 +63,17 @@ def _print_siblings(siblings: "list[Sibling]") -> None:
     from stepcredit.credit.wording import counted, excerpt
 
     figures = (Column(header, justify="right") for header in ("Count", "Return", "Advantage"))
-    table = Table("", "Action", *figures, "Led to", box=None, pad_edge=False)
+    table = Table("", "Action", *figures, Column("Led to", no_wrap=True), box=None, pad_edge=False)
     shown = [row for rank, row in enumerate(siblings) if rank < MAX_SIBLINGS or row.chosen]
     for row in shown:
         landings = [
             f"{landing.count}× "
-            + (f"({landing.end})" if landing.state is None else excerpt(landing.state, 24))
+            + (f"({landing.end})" if landing.state is None else excerpt(landing.state, 22))
             for landing in row.led_to[:MAX_LANDINGS]
         ]
         table.add_row(
             ">" if row.chosen else "",
-            "(invalid)" if row.action is None else excerpt(row.action, 40),
+            "(invalid)" if row.action is None else excerpt(row.action, 48),
             str(row.count),
             f"{row.mean_return:.3f}",
             f"{row.mean_advantage:+.3f}",
