@@ -14,7 +14,7 @@ TRAIN = "train"
 
 # Evaluation seeds count up from 0. Training seeds stay clear of them even in an environment that
 # ignores the split, and below 2**31, which every generator accepts.
-_FIRST_TRAIN_SEED = 2**24
+FIRST_TRAIN_SEED = 2**24
 _SEED_LIMIT = 2**31
 
 
@@ -76,8 +76,8 @@ class Schedule:
     def _task_seed(self, number: int) -> int:
         count = self._counts[TRAIN]
         if count is None:
-            span = _SEED_LIMIT - _FIRST_TRAIN_SEED
-            return _FIRST_TRAIN_SEED + derive_seed(self._job.seed, "task", number) % span
+            span = _SEED_LIMIT - FIRST_TRAIN_SEED
+            return FIRST_TRAIN_SEED + derive_seed(self._job.seed, "task", number) % span
         epoch, place = divmod(number, count)
         return int(_shuffled(count, derive_seed(self._job.seed, "epoch", epoch))[place])
 

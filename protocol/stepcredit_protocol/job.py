@@ -43,12 +43,14 @@ class ModelSpec(Section):
     lora_rank: PositiveInt | None = None
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     chat_template_kwargs: dict[str, JsonValue] = {}
+    image_kwargs: dict[str, JsonValue] = {}
 
 
 class EnvSpec(Section):
     name: Name
     options: dict[str, JsonValue] = {}
     timeout: PositiveFloat = 300.0
+    isolated: bool = False
 
 
 class AgentSpec(Section):

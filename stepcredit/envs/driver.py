@@ -2,117 +2,108 @@
 
 import asyncio
 import contextlib
-import inspect
-import queue
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
+from typing import Any, Self
 
-from stepcredit.envs.contract import EnvCrash, Transition, read_finish, read_reset, read_step
-from stepcredit.envs.registry import make_env, reveal_secrets, secret_names
-from stepcredit_protocol.errors import summarize
+from stepcredit.envs.contract import EnvCrash, Transition
+from stepcredit.envs.instance import Traits
+from stepcredit.envs.isolation import ProcessHost
+from stepcredit.envs.registry import hide_secrets, reveal_secrets
+from stepcredit.envs.threads import ThreadHost
 from stepcredit_protocol.job import EnvSpec
 
 FINISH_TRIES = 3
-
-
-class _Thread:
-    """Runs calls in order. A daemon, so that a call that hangs can be abandoned."""
-
-    def __init__(self) -> None:
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
-        self._calls = queue.SimpleQueue()
-        threading.Thread(target=self._work, name="environment", daemon=True).start()
-
-    def submit(self, call: Callable[[], Any]) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._calls.put((call, future))
-        return future
-
-    def stop(self) -> None:
-        self._calls.put(None)
-
-    def _work(self) -> None:
-        for call, future in iter(self._calls.get, None):
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(call())
-                except BaseException as error:  # sys.exit() in an environment is a crash too
-                    future.set_exception(RuntimeError(summarize(error)) if _fatal(error) else error)
-
-
-def _fatal(error: BaseException) -> bool:
-    """Whether asyncio would stop its loop, or hang, on being handed `error`."""
-    return isinstance(error, StopIteration) or not isinstance(error, Exception)
+IMPORT_SECONDS = 120.0
+"""The least time that a process gets to start and import the class, whatever `env.timeout` is."""
+CLOSE_SECONDS = 10.0
 
 
 class EnvDriver:
-    """One environment instance, on a thread of its own so that it holds up no other episode."""
+    """One instance, built on first use, on a thread or in a process of its own."""
 
     def __init__(self, spec: EnvSpec) -> None:
         self._spec = spec
-        self._thread = _Thread()
-        self._env: Any = None
+        self._host: ThreadHost | ProcessHost | None = None
+        self._traits: Traits | None = None
         self.seconds = 0.0
         """Time spent in the environment's calls."""
+        self.reusable = True
+        """False once a call was given up on, since that call may still change the instance."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def start(self) -> Traits:
+        if self._traits is None:
+            name, options = self._spec.name, reveal_secrets(self._spec.options)
+            patience = max(self._spec.timeout, IMPORT_SECONDS)
+            self._host = ProcessHost() if self._spec.isolated else ThreadHost()
+            if await self._call("load", name, limit=patience) and not self._spec.isolated:
+                await self._host.stop()
+                self._host = ProcessHost()
+                await self._call("load", name, limit=patience)
+            traits: Traits = await self._call("build", name, options)
+            self._traits = traits
+        return self._traits
 
     async def num_tasks(self, split: str) -> int | None:
-        if not hasattr(await self._instance(), "num_tasks"):
-            return None
-        count = await self._call("num_tasks", lambda: self._env.num_tasks(split))
-        if count is not None and (not hasattr(count, "__index__") or count < 1):
-            raise EnvCrash(f"num_tasks({split!r}) must return a count above 0, not {count!r}.")
-        return None if count is None else int(count)
+        await self.start()
+        count: int | None = await self._call("num_tasks", split)
+        return count
 
     async def reset(self, seed: int, split: str, episode_seed: int) -> Transition:
-        env, options = await self._instance(), {"split": split, "episode_seed": episode_seed}
-        return read_reset(await self._call("reset", lambda: env.reset(seed=seed, options=options)))
+        await self.start()
+        options = {"split": split, "episode_seed": episode_seed}
+        opening: Transition = await self._call("reset", seed, options)
+        return opening
 
     async def step(self, action: str) -> Transition:
-        return read_step(await self._call("step", lambda: self._env.step(action)))
+        result: Transition = await self._call("step", action)
+        return result
 
     async def finish(self, reason: str) -> tuple[float, dict[str, Any]]:
         """The closing reward. A judge that fails is asked again, which saves the episode."""
-        if not hasattr(self._env, "finish"):
+        if not (await self.start()).finishes:
             return 0.0, {}
-        for _ in range(FINISH_TRIES - 1):
-            with contextlib.suppress(EnvCrash):
-                return read_finish(await self._call("finish", lambda: self._env.finish(reason)))
-        return read_finish(await self._call("finish", lambda: self._env.finish(reason)))
+        tries = 0
+        while True:
+            try:
+                reward, info = await self._call("finish", reason)
+                return reward, info
+            except EnvCrash:
+                tries += 1
+                if tries == FINISH_TRIES or not (self._host and self._host.alive):
+                    raise
 
     async def close(self) -> None:
-        if hasattr(self._env, "close"):
-            with contextlib.suppress(EnvCrash):
-                await self._call("close", self._env.close)
-        self._thread.stop()
-
-    async def _instance(self) -> Any:
-        if self._env is None:
-            options = reveal_secrets(self._spec.options)
-            self._env = await self._call("__init__", lambda: make_env(self._spec.name, **options))
-        return self._env
-
-    async def _call(self, method: str, call: Callable[[], Any]) -> Any:
-        started = time.perf_counter()
+        if self._host is None:
+            return
         try:
-            async with asyncio.timeout(self._spec.timeout) as deadline:
-                answer = await asyncio.wrap_future(self._thread.submit(call))
-                return await answer if inspect.isawaitable(answer) else answer
-        except (Exception, SystemExit) as error:
-            if not deadline.expired():
-                raise EnvCrash(self._redact(f"{method}() failed: {summarize(error)}")) from None
-            self._thread.stop()
-            self._thread = _Thread()
-            raise EnvCrash(
-                f"{method}() took more than env.timeout, {self._spec.timeout:g} s."
-            ) from None
+            if self._host.alive:
+                with contextlib.suppress(EnvCrash):
+                    await self._call("close", limit=min(self._spec.timeout, CLOSE_SECONDS))
+        finally:
+            host, self._host, self._traits = self._host, None, None
+            await host.stop()
+
+    async def _call(self, method: str, *arguments: Any, limit: float | None = None) -> Any:
+        if self._host is None:
+            raise EnvCrash(f"{method}() was called before reset().")
+        limit, started = limit or self._spec.timeout, time.perf_counter()
+        try:
+            async with asyncio.timeout(limit):
+                return await self._host.call(method, *arguments)
+        except EnvCrash as error:
+            raise type(error)(hide_secrets(str(error), self._spec.options)) from None
+        except (TimeoutError, asyncio.CancelledError) as error:
+            self.reusable = False
+            self._host.interrupt()
+            if isinstance(error, asyncio.CancelledError):
+                raise
+            what = {"load": "Importing the class", "build": "__init__()"}.get(method, f"{method}()")
+            raise EnvCrash(f"{what} took more than env.timeout, {limit:g} s.") from None
         finally:
             self.seconds += time.perf_counter() - started
-
-    def _redact(self, message: str) -> str:
-        for name in secret_names(self._spec.options):
-            if secret := reveal_secrets({"secret": name}):
-                message = message.replace(secret, f"<{name}>")
-        return message

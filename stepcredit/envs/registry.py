@@ -5,12 +5,17 @@ import os
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from typing import Any
+from urllib.parse import quote
 
 from stepcredit.envs.contract import Environment
 from stepcredit.imports import import_object
 from stepcredit_protocol.errors import InputError, StepcreditError, suggest, summarize
 
-BUILT_IN = {"errand": "stepcredit.envs.errand:Errand"}
+BUILT_IN = {
+    "errand": "stepcredit.envs.errand:Errand",
+    "gymnasium": "stepcredit.envs.adapters.gymnasium:GymnasiumEnv",
+    "openenv": "stepcredit.envs.adapters.openenv:OpenEnv",
+}
 
 
 def registered() -> dict[str, str]:
@@ -33,7 +38,7 @@ def env_reference(name: str) -> str:
 
 def check_env_options(name: str, options: Mapping[str, Any]) -> None:
     """Refuse options that the class does not take, without building it."""
-    signature = inspect.signature(_env_class(name))
+    signature = inspect.signature(env_class(name))
     if all(p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()):
         for key in sorted(options.keys() - signature.parameters.keys()):
             raise InputError(
@@ -49,7 +54,7 @@ def make_env(name: str, /, **options: Any) -> Environment:
     """Build the environment `name`: a registered name, or `package.module:Class`."""
     check_env_options(name, options)
     try:
-        env: Environment = _env_class(name)(**options)
+        env: Environment = env_class(name)(**options)
     except StepcreditError:
         raise
     except Exception as error:
@@ -79,11 +84,21 @@ def reveal_secrets(value: Any) -> Any:
     return list(map(reveal_secrets, value)) if isinstance(value, list) else value
 
 
+def hide_secrets(message: str, options: Mapping[str, Any]) -> str:
+    """`message` with `<NAME>` in place of the value of each secret that `options` names."""
+    values = {name: os.environ.get(name, "").strip() for name in secret_names(dict(options))}
+    for name, value in sorted(values.items(), key=lambda item: -len(item[1])):
+        for form in filter(None, (value, " ".join(value.split()), repr(value)[1:-1], quote(value))):
+            message = message.replace(form, f"<{name}>")
+    return message
+
+
 def _is_secret(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {"secret"}
 
 
-def _env_class(name: str) -> Any:
+def env_class(name: str) -> Any:
+    """The class, or factory function, that `name` stands for."""
     found = import_object(env_reference(name), "env.name")
     if not callable(found):
         raise InputError(f"env.name: {name} is not a class.")

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from stepcredit_protocol.errors import InputError, StepcreditError
-from stepcredit_services.cli import credit, diagnose, explain, service
+from stepcredit_services.cli import audit, credit, diagnose, env, explain, service
 
 app = typer.Typer(
     help="Train multi-step LLM agents by reinforcement learning, with credit for each step.",
@@ -19,6 +19,8 @@ app.command()(service.serve)
 app.command()(credit.credit)
 app.command()(diagnose.diagnose)
 app.command()(explain.explain)
+app.command()(audit.audit)
+app.add_typer(env.app, name="env")
 
 
 def main() -> None:

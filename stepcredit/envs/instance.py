@@ -1,0 +1,100 @@
+"""One environment object and its checked answers, in whichever process it lives."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stepcredit.envs.contract import EnvCrash, read_finish, read_reset, read_step
+from stepcredit.envs.registry import env_class, make_env
+from stepcredit_protocol.errors import InputError, summarize
+
+
+class EnvRefusal(EnvCrash, InputError):
+    """A crash that the user's input caused, such as a wrong option or an unknown split."""
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What an environment says about itself."""
+
+    isolated: bool
+    deterministic: bool
+    finishes: bool
+
+
+class Instance:
+    """Where the environment's method is async, the method here returns an awaitable."""
+
+    def __init__(self) -> None:
+        self._env: Any = None
+
+    def load(self, name: str) -> bool:
+        """Import the class, and say whether it asks for a process of its own."""
+        return bool(getattr(env_class(name), "isolated", False))
+
+    def build(self, name: str, options: Mapping[str, Any]) -> Any:
+        def build() -> Traits:
+            self._env = make_env(name, **options)
+            return Traits(
+                isolated=self.load(name),
+                deterministic=bool(getattr(self._env, "deterministic", True)),
+                finishes=callable(getattr(self._env, "finish", None)),
+            )
+
+        async def build_in_loop() -> Traits:
+            return build()
+
+        # Some async clients can only be made while their event loop runs.
+        is_async = inspect.iscoroutinefunction(getattr(env_class(name), "step", None))
+        return build_in_loop() if is_async else build()
+
+    def num_tasks(self, split: str) -> Any:
+        def read(count: Any) -> int | None:
+            if count is not None and (not hasattr(count, "__index__") or count < 1):
+                raise EnvCrash(f"num_tasks({split!r}) must return a count above 0, not {count!r}.")
+            return None if count is None else int(count)
+
+        return _then(self._env.num_tasks(split), read) if hasattr(self._env, "num_tasks") else None
+
+    def reset(self, seed: int, options: dict[str, Any]) -> Any:
+        return _then(self._env.reset(seed=seed, options=options), read_reset)
+
+    def step(self, action: str) -> Any:
+        return _then(self._env.step(action), read_step)
+
+    def finish(self, reason: str) -> Any:
+        return _then(self._env.finish(reason), read_finish)
+
+    def close(self) -> Any:
+        return _then(self._env.close(), lambda _: None) if hasattr(self._env, "close") else None
+
+
+def _then(answer: Any, read: Callable[[Any], Any]) -> Any:
+    async def read_later() -> Any:
+        return read(await answer)
+
+    return read_later() if inspect.isawaitable(answer) else read(answer)
+
+
+def as_crash(method: str, error: BaseException) -> EnvCrash:
+    """What `method` raised, as an error that can cross to any thread or process."""
+    if isinstance(error, InputError):
+        return EnvRefusal(f"{error}{_place(error.__cause__) if method == 'build' else ''}")
+    if isinstance(error, EnvCrash):
+        return EnvCrash(str(error))
+    return EnvCrash(f"{method}() failed: {summarize(error)}{_place(error)}")
+
+
+def _place(error: BaseException | None) -> str:
+    """The last line that ran in the environment's own file."""
+    frames = traceback.extract_tb(error.__traceback__) if error else []
+    files = [frame.filename for frame in frames]
+    callers = (__file__, inspect.getfile(make_env))
+    last_call = max((i for i, file in enumerate(files) if file in callers), default=len(files))
+    if last_call + 1 >= len(files):
+        return ""
+    own = [frame for frame in frames if frame.filename == files[last_call + 1]][-1]
+    return f" ({Path(own.filename).name}, line {own.lineno})"
