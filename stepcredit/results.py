@@ -1,5 +1,6 @@
 """Saving played episodes in the rollout format, and scoring an evaluation."""
 
+import io
 import json
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 from stepcredit.agent.trajectory import Outcome, Trajectory
 from stepcredit.batch import Batch, played
+from stepcredit.images import Image
 from stepcredit.storage import write_file
 from stepcredit_protocol.records import CategoryResult, EvalRecord
 from stepcredit_protocol.rollout import ROLLOUT_FORMAT
@@ -18,12 +20,12 @@ def save_batch(batch: Batch, update: int, url: str) -> None:
     for line, credited in zip(lines, batch.credited, strict=True):
         for saved, step in zip(line["steps"], credited, strict=True):
             saved["advantage"] = step.advantage
-    _write(lines, url)
+    _write(lines, batch.trajectories, url)
 
 
 def save_evaluation(outcomes: Sequence[Outcome], update: int, url: str) -> EvalRecord:
     trajectories = played(outcomes)
-    _write([_line(trajectory, update) for trajectory in trajectories], url)
+    _write([_line(trajectory, update) for trajectory in trajectories], trajectories, url)
     scores = [t.episode.score for t in trajectories if t.episode.score is not None]
     categories = defaultdict(list)
     for trajectory in trajectories:
@@ -54,10 +56,25 @@ def _line(trajectory: Trajectory, update: int) -> dict[str, Any]:
         **{key: value for key, value in labels.items() if value is not None},
         **trajectory.episode.model_dump(exclude_none=True),
     }
-    for step, reply in zip(line["steps"], trajectory.replies, strict=True):
+    for step, reply, image in zip(
+        line["steps"], trajectory.replies, trajectory.images, strict=True
+    ):
         step["reply"] = reply
+        if image is not None:
+            step["image"] = _image_name(image)
     return line
 
 
-def _write(lines: list[dict[str, Any]], url: str) -> None:
+def _image_name(image: Image) -> str:
+    """Relative to the rollout file. The same image is always the same file."""
+    return f"images/{image.key:012x}.png"
+
+
+def _write(lines: list[dict[str, Any]], trajectories: Sequence[Trajectory], url: str) -> None:
+    for image in {image for t in trajectories for image in t.images if image is not None}:
+        import PIL.Image
+
+        png = io.BytesIO()
+        PIL.Image.fromarray(image.pixels).save(png, "PNG")
+        write_file(f"{url.rpartition('/')[0]}/{_image_name(image)}", png.getvalue())
     write_file(url, "".join(f"{json.dumps(line)}\n" for line in lines).encode())

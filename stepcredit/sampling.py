@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
+from stepcredit.images import Image
+
 Tokens = tuple[int, ...]
 
 
@@ -18,6 +20,8 @@ class Request:
     stop: Tokens = ()
     choices: tuple[Tokens, ...] | None = None
     """If set, the reply is one of these. None of them may be a prefix of another."""
+    images: tuple[Image, ...] = ()
+    """The images whose tokens are in the prompt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,7 @@ class Sample:
     prompt: Tokens
     reply: Reply
     choices: tuple[Tokens, ...] | None = None
+    images: tuple[Image, ...] = ()
 
     def decisions(self) -> list[Decision]:
         tokens = self.reply.tokens

@@ -16,3 +16,17 @@ for name in ("STEPCREDIT_TOKEN", "STEPCREDIT_URL", "STEPCREDIT_HOME"):
 def tiny_model(tmp_path_factory):
     """The folder of a tiny random Llama with a chat template."""
     return make_model(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def model_of(tmp_path_factory):
+    """Makes a tiny model of a family, once for each set of settings."""
+    made = {}
+
+    def make(family, **settings):
+        key = repr((family, settings))
+        if key not in made:
+            made[key] = make_model(tmp_path_factory.mktemp(family), family, **settings)
+        return made[key]
+
+    return make

@@ -46,4 +46,4 @@ class LearnerActor:
 
         with writing_folder(url) as folder:
             self._learner.policy.export(folder)
-            Chat(self._learner.job.model).tokenizer.save_pretrained(folder)
+            Chat(self._learner.job.model).save(folder)

@@ -1,7 +1,6 @@
 """Playing one episode against a `generate` callable."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from stepcredit.agent.actions import load_parser
@@ -10,11 +9,12 @@ from stepcredit.agent.prompts import Prompter, Turn
 from stepcredit.agent.trajectory import Assignment, Trajectory
 from stepcredit.envs.contract import EnvCrash, Transition
 from stepcredit.envs.driver import EnvDriver
+from stepcredit.envs.recording import judged, record_episode, record_step
 from stepcredit.sampling import Generate, Reply, Request, Sample, Tokens
 from stepcredit.seeds import derive_seed
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
-from stepcredit_protocol.rollout import End, Episode, Step
+from stepcredit_protocol.rollout import Step
 
 
 class PromptTooLong(InputError):
@@ -47,33 +47,25 @@ class Agent:
                 self.spec.max_reply_tokens,
                 self.chat.stop,
                 tuple(choices) if choices else None,
+                prompt.images,
             )
             reply = await generate(request)
             text = self.chat.decode(reply.tokens)
             action, valid = (choices[reply.tokens], True) if choices else self._read(text, reply)
             seen, now = now, await env.step(action)
             turns.append(Turn(seen, action, text, reply.tokens))
-            samples.append(Sample(request.prompt, reply, request.choices))
-            steps.append(_step(seen, action, valid, now))
+            samples.append(Sample(request.prompt, reply, request.choices, request.images))
+            steps.append(record_step(seen, action, valid, now))
             trimmed += prompt.dropped > 0
         if not steps:
             raise self._too_long(len(prompt.tokens))
 
-        bonus, verdict = await env.finish(_end(now))
-        now = replace(now, reward=now.reward + bonus, info={**now.info, **verdict})
-        steps[-1] = steps[-1].model_copy(update={"reward": now.reward})
-        episode = Episode(
-            group=assignment.group,
-            end=_end(now),
-            steps=steps,
-            task=opening.info.get("task"),
-            final_state=now.state,
-            score=now.info.get("score"),
-        )
+        now = await judged(env, now)
         return Trajectory(
-            episode,
+            record_episode(assignment.group, opening, steps, now),
             tuple(samples),
             tuple(turn.reply for turn in turns),
+            tuple(turn.seen.image for turn in turns),
             _label(opening.info, "task_id"),
             _label({**opening.info, **now.info}, "category"),
             trimmed,
@@ -111,22 +103,6 @@ class Agent:
             f"The first prompt of a task takes {length} tokens, and agent.max_prompt_tokens is "
             f"{self.spec.max_prompt_tokens}. Raise the limit or shorten the prompt."
         )
-
-
-def _step(seen: Transition, action: str, valid: bool, result: Transition) -> Step:
-    return Step(
-        state=seen.state,
-        observation=None if seen.text == seen.state else seen.text,
-        action=action,
-        reward=result.reward,
-        valid=valid and bool(result.info.get("valid", True)),
-    )
-
-
-def _end(last: Transition) -> End:
-    if last.info.get("success", last.terminated and last.reward > 0):
-        return "success"
-    return "failure" if last.terminated else "truncated"
 
 
 def _label(info: Mapping[str, Any], key: str) -> str | None:

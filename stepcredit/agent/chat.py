@@ -1,7 +1,9 @@
 """A model's tokenizer and chat template."""
 
 import json
+import shutil
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,9 @@ from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
 from stepcredit.envs.contract import Message
+from stepcredit.images import Image
 from stepcredit.models.hub import model_folder
+from stepcredit.models.image_format import ImageFormat
 from stepcredit.sampling import Tokens
 from stepcredit_protocol.errors import InputError, summarize
 from stepcredit_protocol.job import ModelSpec
@@ -29,12 +33,19 @@ class Chat:
                 f"model.name: the tokenizer of {spec.name!r} does not load. "
                 f"{summarize(error)[:300]}"
             ) from None
+        config = _settings(folder / "config.json")
+        self._sees = "vision_config" in config
+        if self._sees and (
+            template := _settings(folder / "chat_template.json").get("chat_template")
+        ):
+            self.tokenizer.chat_template = template  # The processor's, which knows of images.
         if not self.tokenizer.chat_template:
             raise InputError(
                 f"model.name: {spec.name!r} has no chat template. Use an instruction-tuned model."
             )
-        config = _settings(folder / "config.json")
         self.context: int | None = config.get("text_config", config).get("max_position_embeddings")
+        marker = config.get("image_token_id", config.get("image_token_index"))
+        self._marker = "" if marker is None else self.tokenizer.convert_ids_to_tokens(marker)
         self.end = self._end_of_turn()
         listed = _settings(folder / "generation_config.json").get("eos_token_id")
         ends = {self.end, self.tokenizer.eos_token_id}
@@ -53,14 +64,47 @@ class Chat:
         body = reply[:-1] if reply[-1] in self.stop else reply
         return str(self.tokenizer.decode(body, clean_up_tokenization_spaces=False))
 
+    @cached_property
+    def image_format(self) -> ImageFormat:
+        return ImageFormat(self._spec)
+
     def prompt(self, messages: Sequence[Message], tools: Any = None) -> Tokens:
-        """A conversation, up to where the model answers."""
-        return self.encode(self._render(messages, tools))
+        """A conversation, up to where the model answers. A message may have an `image`."""
+        return self._with_images(self._render(messages, tools), messages)
 
     def after_reply(self, reply: Tokens, messages: Sequence[Message]) -> Tokens:
         """What follows a sampled reply: the close of its turn, `messages`, and the next opening."""
-        tokens = self.encode(self._render([*_EXCHANGE, *messages]).partition(_MARK)[2])
+        text = self._render([*_EXCHANGE, *messages]).partition(_MARK)[2]
+        tokens = self._with_images(text, messages)
         return tokens[1:] if tokens[:1] == reply[-1:] == (self.end,) else tokens
+
+    def save(self, folder: Path) -> None:
+        """Put beside a model what is needed to prompt it."""
+        self.tokenizer.save_pretrained(folder)
+        for source in model_folder(self._spec.name, weights=False).glob("*processor_config.json"):
+            shutil.copyfile(source, folder / source.name)
+
+    def _with_images(self, text: str, messages: Sequence[Message]) -> Tokens:
+        tokens = self.encode(text)
+        images = [m["image"] for m in messages if isinstance(m.get("image"), Image)]
+        if not images:
+            return tokens
+        marker, spliced = self.image_format.marker, []
+        if tokens.count(marker) != len(images):
+            raise InputError(f"The chat template of {self._spec.name!r} does not show images.")
+        for token in tokens:
+            spliced += self.image_format.tokens(images.pop(0)) if token == marker else [token]
+        return tuple(spliced)
+
+    def _in_parts(self, message: Message) -> Message:
+        """A vision model's template takes content as a list of parts."""
+        if not self._sees or not isinstance(text := message.get("content"), str):
+            return message
+        shown = [{"type": "image"}] * isinstance(message.get("image"), Image)
+        if self._marker:  # In an observation's text, it would stand for an image that is not there.
+            text = text.replace(self._marker, "[image]")
+        rest = {key: value for key, value in message.items() if key != "image"}
+        return rest | {"content": [*shown, {"type": "text", "text": text}]}
 
     def _end_of_turn(self) -> int:
         """The special token with which the template closes a last reply, or else end-of-text."""
@@ -76,7 +120,7 @@ class Chat:
         try:
             return str(
                 self.tokenizer.apply_chat_template(
-                    list(messages),
+                    [self._in_parts(message) for message in messages],
                     tools=tools,
                     tokenize=False,
                     add_generation_prompt=opening,

@@ -9,6 +9,7 @@ from jinja2 import TemplateError
 from stepcredit.agent.chat import Chat
 from stepcredit.agent.template import RULES, compile_template
 from stepcredit.envs.contract import Message, Transition
+from stepcredit.images import Image
 from stepcredit.sampling import Tokens
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import AgentSpec
@@ -27,6 +28,7 @@ class Turn:
 @dataclass(frozen=True, slots=True)
 class Prompt:
     tokens: Tokens
+    images: tuple[Image, ...]
     dropped: int
     """Steps of history that the token limit removed."""
 
@@ -45,7 +47,10 @@ class Prompter:
             tokens = self._tokens(turns, start, now)
             if len(tokens) <= self._agent.max_prompt_tokens:
                 break
-        return Prompt(tokens, start - oldest)
+        seen = [*(turn.seen.image for turn in turns[start:]), now.image]
+        shown = set(tokens) if any(seen) else set()
+        images = tuple(dict.fromkeys(i for i in seen if i is not None and i.token(0) in shown))
+        return Prompt(tokens, images, start - oldest)
 
     def _tokens(self, turns: Sequence[Turn], start: int, now: Transition) -> Tokens:
         seen = [*(turn.seen for turn in turns), now]
@@ -59,7 +64,7 @@ class Prompter:
                 for i in range(start, len(turns))
             ]
             text = self._text(seen, len(turns), now.text, first=True, history=history)
-            return self._chat.prompt([*messages, {"role": "user", "content": text}], tools)
+            return self._chat.prompt([*messages, *_with_image([_user(text)], now)], tools)
 
         messages += self._messages(seen, start, first=True)
         later = [(turns[i], self._messages(seen, i + 1)) for i in range(start, len(turns))]
@@ -77,15 +82,15 @@ class Prompter:
         """An observation as messages. The first one shown also brings the rules and the task."""
         observation = seen[at].observation
         if isinstance(observation, str):
-            return [{"role": "user", "content": self._text(seen, at, observation, first)}]
+            return _with_image([_user(self._text(seen, at, observation, first))], seen[at])
         messages = list(observation)
         user = next((i for i, m in enumerate(messages) if m["role"] != "system"), len(messages))
         own = messages[user] if user < len(messages) else {}
         if own.get("role") == "user" and isinstance(own.get("content"), str):
             messages[user] = own | {"content": self._text(seen, at, own["content"], first)}
         elif first and at > 0 and (text := self._text(seen, at, "", first)):
-            messages.insert(user, {"role": "user", "content": text})
-        return messages
+            messages.insert(user, _user(text))
+        return _with_image(messages, seen[at])
 
     def _text(
         self,
@@ -107,6 +112,23 @@ class Prompter:
             ).strip()
         except (TemplateError, ArithmeticError, TypeError, ValueError) as error:
             raise InputError(f"agent.prompt: {error}") from None
+
+
+def _user(text: str) -> Message:
+    return {"role": "user", "content": text}
+
+
+def _with_image(messages: list[Message], seen: Transition) -> list[Message]:
+    """An observation's image goes into its last user message, and leaves the prompt with it."""
+    if seen.image is None:
+        return messages
+    if (
+        not messages
+        or messages[-1]["role"] != "user"
+        or not isinstance(messages[-1].get("content"), str)
+    ):
+        messages = [*messages, _user("")]
+    return [*messages[:-1], messages[-1] | {"image": seen.image}]
 
 
 def _system(opening: Transition, start: int) -> list[Message]:

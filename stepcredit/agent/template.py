@@ -33,6 +33,10 @@ Your action: {{ earlier.action }}
 
 {% endfor %}
 {{ observation }}
+"""
+
+# Under `choice` the decoder admits only the legal actions, so the prompt need not list them.
+LEGAL_ACTIONS = """\
 {% if legal_actions %}
 Legal actions: {{ legal_actions | join(", ") }}
 {% endif %}
@@ -43,7 +47,8 @@ def compile_template(agent: AgentSpec) -> Template:
     jinja = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined
     )
-    source = DEFAULT if agent.prompt is None else agent.prompt
+    default = DEFAULT if agent.actions == "choice" else DEFAULT + LEGAL_ACTIONS
+    source = default if agent.prompt is None else agent.prompt
     try:
         used = meta.find_undeclared_variables(jinja.parse(source))
         template = jinja.from_string(source)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from stepcredit.images import Image
 from stepcredit.sampling import Sample
 from stepcredit_protocol.rollout import Episode
 
@@ -22,11 +23,12 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class Trajectory:
-    """A played episode. `samples` and `replies` have an entry for each of its steps."""
+    """A played episode. Each tuple has an entry for each of its steps."""
 
     episode: Episode
     samples: tuple[Sample, ...]
     replies: tuple[str, ...]
+    images: tuple[Image | None, ...]
     task_id: str | None
     category: str | None
     trimmed: int

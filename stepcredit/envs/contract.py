@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from stepcredit.images import Image
 from stepcredit_protocol.errors import StepcreditError
 
 Message = dict[str, Any]
@@ -51,7 +52,13 @@ class Transition:
     @property
     def state(self) -> str:
         state = self.info.get("state")
-        return self.text if state is None else str(state)
+        if state is not None:
+            return str(state)
+        return self.text if self.image is None else f"{self.text} [image {self.image.key:012x}]"
+
+    @property
+    def image(self) -> Image | None:
+        return self.info.get("image")
 
 
 def read_reset(answer: object) -> Transition:
@@ -112,8 +119,18 @@ def _info(value: object, method: str) -> dict[str, Any]:
     for key in ("task", "system"):
         if not isinstance(info.get(key, ""), str):
             raise _broken(method, f"a string as info[{key!r}]", info[key])
+    if "state" in info:
+        info["state"] = str(info["state"])  # Now, before the next step changes a list or a dict.
     if "score" in info:
         info["score"] = _number(info["score"], method, "info['score']")
+    if "image" in info:
+        try:
+            info["image"] = Image.of(info["image"])
+        except ValueError as error:
+            raise EnvCrash(
+                f"{method}() must return a PIL image or a height × width × 3 array of uint8 as "
+                f"info['image'], not {error}."
+            ) from None
     if (legal := info.get("legal_actions")) is not None:
         if not isinstance(legal, list | tuple) or not all(isinstance(a, str) for a in legal):
             raise _broken(method, "a list of strings as info['legal_actions']", legal)

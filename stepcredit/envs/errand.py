@@ -4,10 +4,12 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 from pydantic import Field
 
+from stepcredit.seeds import derive_seed
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.validation import Section, validate
 
@@ -27,6 +29,16 @@ class _Goal:
         """A quarter of the goals is held out, evenly over objects, sources and targets."""
         code = OBJECTS.index(self.thing) + PLACES.index(self.source) + PLACES.index(self.target)
         return "eval" if code % 4 == 0 else "train"
+
+
+def _goals(split: str) -> list[_Goal]:
+    """In a fixed, mixed order, so that consecutive seeds cover the goals evenly."""
+    every = (_Goal(thing, *route) for thing in OBJECTS for route in permutations(PLACES, 2))
+    goals = [goal for goal in every if goal.split == split]
+    return sorted(goals, key=lambda goal: derive_seed(goal.thing, goal.source, goal.target))
+
+
+_GOALS = {split: _goals(split) for split in ("train", "eval")}
 
 
 class _Options(Section):
@@ -64,13 +76,11 @@ class Errand:
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
         split = (options or {}).get("split", "train")
-        if split not in ("train", "eval"):
+        if split not in _GOALS:
             raise InputError(f"errand has the splits train and eval, not {split!r}.")
         draw = random.Random(None if seed is None else f"{split} {seed}")
-        while True:
-            self._goal = _Goal(draw.choice(OBJECTS), *draw.sample(PLACES, 2))
-            if self._goal.split == split:
-                break
+        goals = _GOALS[split]
+        self._goal = draw.choice(goals) if seed is None else goals[seed % len(goals)]
         goal = self._goal
         places = [place for place in PLACES if place not in (goal.source, goal.target)]
         places = [goal.source, goal.target, *draw.sample(places, self._options.places - 2)]

@@ -29,7 +29,7 @@ class FreeDecoding(Decoding):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self.queries = [Query(request.prompt)]
+        self.queries = [Query(request.prompt, request.images)]
 
     def append(self, token: int, logprob: float) -> None:
         self.tokens.append(token)
@@ -46,7 +46,7 @@ class ChoiceDecoding(Decoding):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.forks = forks(request.choices or ())
-        self.queries = [Query(request.prompt + prefix) for prefix in self.forks]
+        self.queries = [Query(request.prompt + prefix, request.images) for prefix in self.forks]
         self._scores: dict[tuple[int, ...], Tensor] = {}
         if not self.queries:
             self._walk()

@@ -1,5 +1,6 @@
 """Computing the hidden state at the end of token sequences, reusing what is known."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -8,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stepcredit.images import Image
 from stepcredit.inference.prefix_cache import Path, PrefixCache
 from stepcredit.models.policy import Policy
 from stepcredit.models.tree import Run
+from stepcredit.models.vision import Images, by_key
 from stepcredit.sampling import Tokens
 
 PASS_TOKENS = {"cpu": 1024, "cuda": 8192}
@@ -21,8 +24,9 @@ class Query:
     """A sequence whose next token is wanted. It may grow between passes."""
 
     tokens: Tokens
+    images: tuple[Image, ...]
     path: Path | None = None
-    past: tuple[int, Any] | None = None
+    past: tuple[int, dict[str, Any]] | None = None
     """For rows: how many tokens are done, and the model's own cache of them."""
 
 
@@ -49,7 +53,7 @@ class TreeRunner:
             return layers.setdefault(layer, (key.to(policy.dtype), value.to(policy.dtype)))
 
         with torch.no_grad(), policy.autocast():
-            hidden = policy.run_tree([Run((0,), np.arange(1))], note_shapes)
+            hidden = policy.run_tree([Run((0,), np.arange(1), 0)], {}, note_shapes)
         self.token_bytes = hidden.nbytes + sum(k.nbytes + v.nbytes for k, v in layers.values())
         self.cache = PrefixCache(cache_bytes // self.token_bytes)
 
@@ -72,17 +76,17 @@ class TreeRunner:
             query.path = path
             ends.append(int(path.slots[-1]))
             if path.new:
-                runs.append(Run(query.tokens[-path.new :], path.slots))
+                runs.append(Run(query.tokens, path.slots, len(query.tokens) - path.new))
                 budget -= path.new
         if not ends:
             raise MemoryError(
                 f"{len(queries[0].tokens)} tokens do not fit the cache of {self.cache.capacity}"
             )
         if runs:
-            self._compute(runs)
+            self._compute(runs, by_key(i for query in queries[: len(ends)] for i in query.images))
         return self._hidden[ends]
 
-    def _compute(self, runs: list[Run]) -> None:
+    def _compute(self, runs: list[Run], images: Images) -> None:
         new = np.concatenate([run.path[run.start :] for run in runs])
         slots = torch.as_tensor(new, device=self._policy.device)
 
@@ -93,7 +97,7 @@ class TreeRunner:
                 values.index_copy_(0, slots, value.to(values.dtype)),
             )
 
-        self._hidden.index_copy_(0, slots, self._policy.run_tree(runs, store))
+        self._hidden.index_copy_(0, slots, self._policy.run_tree(runs, images, store))
         self.computed += len(new)
 
 
@@ -103,18 +107,21 @@ class RowRunner:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self.computed = 0
+        # transformers renamed this argument during version 5.
+        arguments = inspect.signature(policy.decoder.forward).parameters
+        self._cache_name = "cache" if "cache" in arguments else "past_key_values"
 
     def clear(self) -> None:
         """A query holds its own cache, and none outlives a reply."""
 
     def run(self, queries: Sequence[Query]) -> Tensor:
         query = queries[0]
-        done, past = query.past or (0, None)
-        tokens = torch.tensor([query.tokens[done:]], device=self._policy.device)
-        resumed = {} if past is None else {"past_key_values": past}
-        output = self._policy.model.base_model(input_ids=tokens, use_cache=True, **resumed)
-        if (past := getattr(output, "past_key_values", None)) is not None:
-            query.past = len(query.tokens), past
-        self.computed += tokens.shape[1]
+        done, past = query.past or (0, {})
+        run = Run(query.tokens, np.arange(len(query.tokens)), done)
+        inputs = self._policy.inputs([run], by_key(query.images))
+        output = self._policy.decoder(**inputs, use_cache=True, **past)
+        if (cache := getattr(output, self._cache_name, None)) is not None:
+            query.past = len(query.tokens), {self._cache_name: cache}
+        self.computed += len(run.tokens)
         hidden: Tensor = output.last_hidden_state[:, -1]
         return hidden

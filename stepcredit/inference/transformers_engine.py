@@ -8,7 +8,7 @@ import torch
 from stepcredit.inference.decoding import Decoding, advance, start_decoding
 from stepcredit.inference.runners import RowRunner, Runner, TreeRunner
 from stepcredit.models.policy import Policy
-from stepcredit.models.probe import why_no_trees
+from stepcredit.models.probe import check_images, why_no_trees
 from stepcredit.models.weights import load_weights
 from stepcredit.sampling import Reply, Request, Weights
 from stepcredit_protocol.errors import InputError
@@ -30,6 +30,7 @@ class TransformersEngine:
         self.runner: Runner = (
             RowRunner(self.policy) if why_no_trees(self.policy) else _tree_runner(self.policy, job)
         )
+        self._images_checked = False
         self._waiting: dict[Decoding, asyncio.Future[Reply]] = {}
         self._serving: asyncio.Task[None] | None = None
         self._entrance = asyncio.Lock()
@@ -80,6 +81,10 @@ class TransformersEngine:
                     self._waiting.pop(decoding).set_result(self._reply(decoding))
 
     def _step(self, batch: list[Decoding]) -> None:
+        for request in (decoding.request for decoding in batch):
+            if len(request.images) == 1 and not self._images_checked:
+                check_images(self.policy, request.prompt, request.images[0])
+                self._images_checked = True
         asked = [(decoding, query) for decoding in batch for query in decoding.queries]
         with torch.no_grad(), self.policy.autocast():
             hidden = self.runner.run([query for _, query in asked])

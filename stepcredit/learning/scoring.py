@@ -11,6 +11,7 @@ from stepcredit.learning.packing import Pack
 from stepcredit.models.head import Head
 from stepcredit.models.policy import Policy
 from stepcredit.models.tree import Indices
+from stepcredit.models.vision import by_key
 from stepcredit.sampling import Tokens
 
 CHUNK_LOGITS = 2**25
@@ -28,11 +29,12 @@ def score(policy: Policy, pack: Pack, temperature: float) -> Scores:
     allowed = [d.allowed for row in pack.rows for d in row.decisions if d.allowed is not None]
     if allowed and len(allowed) < len(sampled):
         raise ValueError("a pack cannot mix choice steps with others")
+    images = by_key(image for row in pack.rows for image in row.step.sample.images)
     with policy.autocast():
         if pack.runs is None:
-            hidden = policy.run_rows([row.tokens for row in pack.rows])
+            hidden = policy.run_rows([row.tokens for row in pack.rows], images)
         else:
-            hidden = policy.run_tree(pack.runs)
+            hidden = policy.run_tree(pack.runs, images)
         if allowed:
             states = hidden.index_select(0, torch.as_tensor(pack.nodes, device=hidden.device))
             return _among_allowed(policy.head, states, allowed, sampled, temperature)

@@ -10,13 +10,15 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from stepcredit.models.attention import TREE_ATTENTION, KeyStore, TreeAttention
 from stepcredit.models.head import Head
 from stepcredit.models.hub import model_folder
+from stepcredit.models.image_format import takes_images
 from stepcredit.models.linear import use_onednn
 from stepcredit.models.tree import Run
+from stepcredit.models.vision import Images, Vision
 from stepcredit.sampling import Tokens
 from stepcredit_protocol.errors import InputError, summarize
 from stepcredit_protocol.job import ModelSpec
@@ -35,7 +37,10 @@ class Policy:
         self.dtype = _dtype(spec, self.device)
         stored = torch.float32 if master_weights and not spec.lora_rank else self.dtype
         self.model = _load(spec.name, stored)
-        self.adapter = _add_lora(self.model, spec.lora_rank, seed) if spec.lora_rank else None
+        sees = hasattr(self.model.base_model, "get_image_features")
+        self.vision = Vision(self.model, spec) if sees else None
+        self.decoder = self.model.get_decoder() if sees else self.model.base_model
+        self.adapter = self._add_lora(spec.lora_rank, seed) if spec.lora_rank else None
         self.model.to(self.device).eval()  # Dropout would part the learner from the sampler.
         if self.device.type == "cpu" and self.dtype == torch.float32:
             use_onednn(self.model)
@@ -48,29 +53,37 @@ class Policy:
         """The context in which to run the model and its head."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
-    def run_tree(self, runs: Sequence[Run], store: KeyStore | None = None) -> Tensor:
+    def run_tree(
+        self, runs: Sequence[Run], images: Images, store: KeyStore | None = None
+    ) -> Tensor:
         """The [nodes, size] hidden states of the runs' new tokens."""
-        tokens = [token for run in runs for token in run.tokens]
-        depths = np.concatenate([np.arange(run.start, len(run.path)) for run in runs])
+        inputs, tree = self.inputs(runs, images), TreeAttention(runs, self.device, store)
         with self._attention(TREE_ATTENTION):
-            output = self.model.base_model(
-                input_ids=torch.tensor([tokens], device=self.device),
-                position_ids=torch.as_tensor(depths[None], device=self.device),
-                use_cache=False,
-                tree=TreeAttention(runs, self.device, store),
-            )
-        hidden: Tensor = output.last_hidden_state[0]
-        return hidden
+            hidden: Tensor = self.decoder(**inputs, use_cache=False, tree=tree).last_hidden_state
+        return hidden[0]
 
-    def run_rows(self, rows: Sequence[Tokens]) -> Tensor:
+    def run_rows(self, rows: Sequence[Tokens], images: Images) -> Tensor:
         """The [rows × longest, size] hidden states of rows that are padded on the right.
 
         No mask is needed: a causal model never looks at the padding after a token.
         """
         width = max(map(len, rows))
-        tokens = torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=self.device)
-        hidden: Tensor = self.model.base_model(input_ids=tokens, use_cache=False).last_hidden_state
+        runs = [Run(row + (0,) * (width - len(row)), np.arange(width), 0) for row in rows]
+        inputs = self.inputs(runs, images, batch=len(rows))
+        hidden: Tensor = self.decoder(**inputs, use_cache=False).last_hidden_state
         return hidden.flatten(0, 1)
+
+    def inputs(self, runs: Sequence[Run], images: Images, batch: int = 1) -> dict[str, Tensor]:
+        """The decoder's arguments for the runs' new tokens, cut into `batch` equal rows."""
+        tokens = np.array([token for run in runs for token in run.tokens])
+        if self.vision is None:
+            depths = [torch.arange(run.start, len(run.path)) for run in runs]
+            inputs = {"input_ids": torch.as_tensor(tokens, device=self.device).view(batch, -1)}
+        else:
+            depths = [self.vision.positions(run.sequence, images)[..., run.start :] for run in runs]
+            inputs = {"inputs_embeds": self.vision.embed(tokens, images).unflatten(0, (batch, -1))}
+        positions = torch.cat(depths, dim=-1).unflatten(-1, (batch, -1))
+        return inputs | {"position_ids": positions.to(self.device)}
 
     def export(self, folder: Path) -> None:
         """Save the adapter or the whole model as peft and transformers expect it."""
@@ -83,9 +96,22 @@ class Policy:
         self.adapter.save_pretrained(str(folder), save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # peft's empty model card
 
+    def _add_lora(self, rank: int, seed: int) -> PeftModel:
+        """Put adapters on the decoder's linear layers. The result saves and disables them."""
+        targets: str | list[str] = "all-linear"
+        if self.vision is not None:
+            linear = {layer for layer in self.decoder.modules() if isinstance(layer, nn.Linear)}
+            targets = [name for name, layer in self.model.named_modules() if layer in linear]
+        config = LoraConfig(r=rank, lora_alpha=rank, target_modules=targets, task_type="CAUSAL_LM")
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            adapter = get_peft_model(self.model, config)
+        assert isinstance(adapter, PeftModel)
+        return adapter
+
     @contextmanager
     def _attention(self, name: str) -> Iterator[None]:
-        config = self.model.config
+        config = self.decoder.config
         previous, config._attn_implementation = config._attn_implementation, name
         try:
             yield
@@ -103,7 +129,8 @@ def _dtype(spec: ModelSpec, device: torch.device) -> torch.dtype:
 def _load(name: str, dtype: torch.dtype) -> Any:
     folder = model_folder(name)
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        kind = AutoModelForImageTextToText if takes_images(folder) else AutoModelForCausalLM
+        model, report = kind.from_pretrained(
             folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )
     except (OSError, ValueError, SafetensorError) as error:
@@ -114,15 +141,3 @@ def _load(name: str, dtype: torch.dtype) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"model.name: {name!r} lacks {len(missing)} weights, as {missing[0]}.")
     return model
-
-
-def _add_lora(model: Any, rank: int, seed: int) -> PeftModel:
-    """Put adapters into `model` itself. The result only saves and disables them."""
-    config = LoraConfig(
-        r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        adapter = get_peft_model(model, config)
-    assert isinstance(adapter, PeftModel)
-    return adapter

@@ -22,15 +22,16 @@ _KEY_COST = 8
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """New tokens that continue one path."""
+    """A path from the root, of which the tokens from `start` on are new in this pass."""
 
-    tokens: Tokens
+    sequence: Tokens
     path: Indices
-    """The slots of the path's keys from the root on. The last `len(tokens)` are the new ones."""
+    """The slot of each token's key."""
+    start: int
 
     @property
-    def start(self) -> int:
-        return len(self.path) - len(self.tokens)
+    def tokens(self) -> Tokens:
+        return self.sequence[self.start :]
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +98,6 @@ class PrefixTree:
         new = np.arange(self.size, self.size + len(sequence) - shared)
         self._last, self._path = sequence, np.concatenate([self._path[:shared], new])
         if len(new):
-            self.runs.append(Run(sequence[shared:], self._path))
+            self.runs.append(Run(sequence, self._path, shared))
             self.size += len(new)
         return self._path

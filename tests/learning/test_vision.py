@@ -1,0 +1,202 @@
+"""Images on tiny random Qwen2.5-VL and Idefics3 models, against each model's own forward."""
+
+import asyncio
+import json
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+import transformers
+
+from stepcredit.agent.agent import Agent
+from stepcredit.agent.prompts import Prompter, Turn
+from stepcredit.agent.trajectory import Assignment, Outcome
+from stepcredit.batch import build_batch
+from stepcredit.envs.contract import EnvCrash, read_reset
+from stepcredit.envs.driver import EnvDriver
+from stepcredit.inference.runners import TreeRunner
+from stepcredit.inference.transformers_engine import TransformersEngine
+from stepcredit.learning.learner import Learner
+from stepcredit.models.weights import pack_weights
+from stepcredit.results import save_batch
+from stepcredit.sampling import Request
+from stepcredit_protocol.errors import InputError
+from tests.naive import as_episodes, assert_close, perturb, record_gradients, sample_all
+from tests.support import make_job, make_tokenizer
+
+TEXT = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "initializer_range": 0.15,
+    "bos_token_id": None,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
+
+
+def template(image):
+    return (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for part in m.content %}"
+        f"{{% if part.type == 'image' %}}{image}{{% else %}}{{{{ part.text }}}}{{% endif %}}"
+        "{% endfor %}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+
+
+def make_qwen():
+    specials = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>"]
+    tokenizer = make_tokenizer(template("".join(specials)), [*specials, "<|video_pad|>"])
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+    config = transformers.Qwen2_5_VLConfig(
+        text_config=TEXT | {"vocab_size": len(tokenizer), "rope_parameters": rope},
+        vision_config=vision | {"out_hidden_size": 32, "initializer_range": 0.15},
+        vision_start_token_id=3,
+        image_token_id=4,
+        vision_end_token_id=5,
+        video_token_id=6,
+    )
+    return config, [tokenizer, transformers.Qwen2VLImageProcessorPil()]
+
+
+def make_idefics():
+    specials = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+    tokenizer = make_tokenizer(template("<image>"), specials)
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = transformers.Idefics3Config(
+        text_config=TEXT | {"model_type": "llama", "vocab_size": len(tokenizer)},
+        vision_config=vision | {"num_attention_heads": 2, "image_size": 32, "patch_size": 8},
+        image_token_id=3,
+        pad_token_id=0,
+    )
+    sizes = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}}
+    images = transformers.Idefics3ImageProcessorPil(**sizes)
+    return config, [transformers.Idefics3Processor(images, tokenizer, image_seq_len=4)]
+
+
+@pytest.fixture(scope="module", params=[make_qwen, make_idefics], ids=["qwen2.5-vl", "idefics3"])
+def model(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vision")
+    config, processors = request.param()
+    torch.manual_seed(0)
+    for part in (transformers.AutoModelForImageTextToText.from_config(config), *processors):
+        part.save_pretrained(folder)
+    return folder
+
+
+def picture(seed, height=56, width=112):
+    return np.random.default_rng(seed).integers(256, size=(height, width, 3), dtype=np.uint8)
+
+
+def seen(seed, text="Look.", **size):
+    return read_reset((text, {"image": picture(seed, **size)}))
+
+
+def requests_for(job, seeds=(0, 0, 1, 0, 1, 2)):
+    prompter = Prompter(job.agent, Agent(job).chat)
+    prompts = [prompter.build([], seen(seed, width=112 - 28 * seed)) for seed in seeds]
+    return [Request(p.tokens, i, 1.0, 4, images=p.images) for i, p in enumerate(prompts)]
+
+
+def assert_native(policy, sample):
+    """The reference is built here from the marker ids, with the model's own positions."""
+    tokens = torch.tensor([sample.prompt + sample.reply.tokens])
+    image_format = policy.vision.format
+    inputs = dict(
+        image_format.processor(images=[[i.pixels for i in sample.images]], return_tensors="pt")
+    )
+    if "image_grid_thw" in inputs:
+        inputs["mm_token_type_ids"] = (tokens < 0).int()
+    with torch.no_grad():
+        logits = policy.model(
+            input_ids=tokens.where(tokens >= 0, image_format.marker), **inputs
+        ).logits
+    logprobs = logits[0, len(sample.prompt) - 1 : -1].log_softmax(-1)
+    expected = [float(row[t]) for row, t in zip(logprobs, sample.reply.tokens, strict=True)]
+    assert list(sample.reply.logprobs) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_sampler_matches_the_model_and_runs_an_identical_prompt_once(model):
+    job = make_job(model)
+    engine, requests = TransformersEngine(job), requests_for(job)
+    assert isinstance(engine.runner, TreeRunner)
+    for sample in sample_all(engine, requests):
+        assert_native(engine.policy, sample)
+    computed = engine.runner.computed
+    sample_all(engine, requests)
+    assert engine.runner.computed == computed < sum(len(r.prompt) for r in requests) / 1.5
+
+
+def test_a_history_of_images_keeps_each_ones_position(model):
+    job = make_job(model, agent={"history": "all"})
+    turns = [Turn(seen(seed), "", "", (40, 41, 2)) for seed in (0, 1)]
+    prompt = Prompter(job.agent, Agent(job).chat).build(turns, seen(2))
+    engine = TransformersEngine(job)
+    [sample] = sample_all(engine, [Request(prompt.tokens, 0, 1.0, 3, images=prompt.images)])
+    assert len(sample.images) == 3
+    assert_native(engine.policy, sample)
+
+
+def test_an_image_and_its_placeholder_leave_the_prompt_together(model):
+    def build(limit):
+        job = make_job(model, agent={"history": "all", "max_prompt_tokens": limit})
+        turns = [Turn(seen(0, "<image> <|image_pad|>"), "", "", (40, 2))]
+        return Prompter(job.agent, Agent(job).chat).build(turns, seen(1))
+
+    whole = build(2000)
+    cut = build(len(whole.tokens) - 1)
+    assert (len(whole.images), cut.images, cut.dropped) == (2, (seen(1).image,), 1)
+    assert 2 * sum(t < 0 for t in cut.tokens) == sum(t < 0 for t in whole.tokens)
+
+
+@pytest.mark.parametrize("rank", [4, None])
+def test_trees_and_rows_agree_and_no_cache_outlives_the_weights(model, rank):
+    jobs = [
+        make_job(model, model_={"lora_rank": rank}, train={"share_prefixes": share})
+        for share in (True, False)
+    ]
+    engine, requests = TransformersEngine(jobs[0]), requests_for(jobs[0])
+    episodes, gradients = as_episodes(sample_all(engine, requests)), []
+    for learner in map(Learner, jobs):
+        gradients.append(record_gradients(learner))
+        assert learner.update(episodes).logprob_gap < 1e-4
+    assert_close(gradients[0][0], gradients[1][0])
+
+    perturb(learner.policy)
+    asyncio.run(engine.load(pack_weights(learner.policy, 1)))
+    for sample in sample_all(engine, requests):
+        assert_native(learner.policy, sample)
+
+
+class Gallery:
+    def reset(self, seed=None, options=None):
+        return "Look.", {"image": PIL.Image.fromarray(picture(0)), "legal_actions": ["a", "b"]}
+
+    def step(self, action):
+        return "Look.", float(action == "a"), True, False, {"image": picture(1)}
+
+
+def test_images_go_from_the_environment_into_the_saved_rollouts(model, tmp_path):
+    job = make_job(model, env={"name": f"{__name__}:Gallery"})
+    assignment = Assignment("g", "train", 0, 0, 1.0)
+    playing = Agent(job).play(EnvDriver(job.env), assignment, TransformersEngine(job).generate)
+    batch = build_batch([Outcome(assignment, asyncio.run(playing))], job.credit)
+    save_batch(batch, 1, str(tmp_path / "1.jsonl"))
+    line = json.loads((tmp_path / "1.jsonl").read_text())
+    assert np.array_equal(PIL.Image.open(tmp_path / line["steps"][0]["image"]), picture(0))
+    assert line["steps"][0]["state"] != line["final_state"]  # Only their images differ.
+
+
+def test_what_cannot_be_shown_is_refused(model, tiny_model):
+    with pytest.raises(InputError, match="takes none"):
+        Agent(make_job(tiny_model)).check_opening(read_reset(Gallery().reset()))
+    with pytest.raises(InputError, match=r"model\.image_kwargs\.do_resise.*do_resize"):
+        Agent(make_job(model, model_={"image_kwargs": {"do_resise": True}})).check_opening(
+            read_reset(Gallery().reset())
+        )
+    with pytest.raises(EnvCrash, match="float64"):
+        read_reset(("Look.", {"image": np.zeros((4, 4, 3))}))
