@@ -99,11 +99,15 @@ def _solve_sparse(row: Ints, column: Ints, weight: Floats, source: Floats) -> Fl
     size = len(source)
     matrix = eye_array(size, format="csr") - csr_array((weight, (row, column)), shape=(size, size))
     values, residual = np.zeros(size), source
+    # From 0, a source with few rewards in it makes BiCGSTAB break down. Any uneven start will do.
+    start = np.cos(np.arange(size))
     # The second pass solves for the error of the first, which takes it to the last digits.
     for _ in range(2):
         scale = np.abs(residual).max()
         with np.errstate(all="ignore"):
-            change, failed = bicgstab(matrix, residual / scale, rtol=1e-8, maxiter=MAX_ITERATIONS)
+            change, failed = bicgstab(
+                matrix, residual / scale, start, rtol=1e-8, maxiter=MAX_ITERATIONS
+            )
         if failed:
             break
         values += scale * change

@@ -39,6 +39,15 @@ def test_a_corridor_too_long_to_iterate_is_still_exact():
     np.testing.assert_allclose(credit.estimate.details["state value"], 0.5, atol=1e-12)
 
 
+@pytest.mark.parametrize("gamma", [0.95, 1])
+def test_a_well_connected_graph_with_one_reward_is_never_factorised(gamma, monkeypatch):
+    monkeypatch.setattr("scipy.sparse.linalg.spsolve", None)
+    walks = np.random.default_rng(0).integers(1000, size=(40, 50)).astype(str)
+    credit = assign_credit([episode(walk, n == 0) for n, walk in enumerate(walks)], gamma=gamma)
+    sums = np.bincount(credit.graph.state, credit.estimate.details["residual"])
+    np.testing.assert_allclose(sums, 0, atol=1e-13)
+
+
 def test_sweeps_match_plain_python():
     batch = make_batch(3, 8, 12)
     np.testing.assert_allclose(
