@@ -1,6 +1,9 @@
 """One row a step, as verl-agent keeps them."""
 
 import random
+import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,6 +69,20 @@ def test_observations_are_compared_by_value(wrap):
     table = columns(PAIR)
     table["observations"] = [wrap(name) for name in table["observations"]]
     np.testing.assert_allclose(flat_advantages(**table), advantages(PAIR))
+
+
+def test_the_example_in_the_docs_runs():
+    torch = pytest.importorskip("torch")
+    page = (Path(__file__).parents[2] / "docs/credit.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    names = ["uid", "traj_uid", "step", "anchor_obs", "rewards", "is_action_valid"]
+    cells = (np.array(column, dtype=object) for column in columns(PAIR).values())
+    data = SimpleNamespace(
+        non_tensor_batch=dict(zip(names, cells, strict=True)),
+        batch={"response_mask": torch.tensor([[1, 0]] * 4)},
+    )
+    exec(next(code for code in blocks if "traj_uid" in code), {"data": data, "torch": torch})
+    np.testing.assert_allclose(data.batch["advantages"], np.outer(advantages(PAIR), [1, 0]), 1e-6)
 
 
 def test_tensors_are_accepted():
