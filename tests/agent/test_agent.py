@@ -1,6 +1,7 @@
 """The real agent loop, driven by scripted replies."""
 
 import asyncio
+from itertools import pairwise
 
 import pytest
 
@@ -144,7 +145,7 @@ def test_a_non_canonical_reply_keeps_its_ids_in_later_prompts(tiny_model):
     samples = trajectory.samples
     batch = build_batch([Outcome(ASSIGNMENT, trajectory)], job.credit)
     assert batch.credited[0][0].sample.reply.tokens == spelt
-    for earlier, later in zip(samples, samples[1:], strict=False):
+    for earlier, later in pairwise(samples):
         known = earlier.prompt + earlier.reply.tokens
         assert later.prompt[: len(known)] == known
     turn = "<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n<think></think>"

@@ -1,0 +1,69 @@
+"""The learner on prefix trees against `share_prefixes: false`, on the demo's own batches.
+
+The demo's training runs in this process. At updates spread over the whole run, a second learner
+gets the same weights and the same batch, and trains on it as padded rows.
+"""
+
+import asyncio
+import statistics
+import time
+from typing import Any
+
+from stepcredit.agent.player import Player
+from stepcredit.batch import Batch, build_batch
+from stepcredit.inference.transformers_engine import TransformersEngine
+from stepcredit.jobs import DEMO_JOB, read_job
+from stepcredit.learning.learner import Learner
+from stepcredit.learning.report import LearnReport
+from stepcredit.models.weights import assign, pack_weights
+from stepcredit.schedule import Schedule, splits_of
+
+BATCHES = 5
+
+
+def run() -> dict[str, Any]:
+    pairs = asyncio.run(_measure())
+    trees, rows = ([pair[side] for pair in pairs] for side in (0, 1))
+    tree_seconds, row_seconds = (statistics.fmean(s for s, _ in side) for side in (trees, rows))
+    return {
+        "ratio": row_seconds / tree_seconds,
+        "lowest_ratio": min(row[0] / tree[0] for tree, row in pairs),
+        "tree_seconds": tree_seconds,
+        "row_seconds": row_seconds,
+        "tree_tokens": statistics.fmean(report.tokens.computed for _, report in trees),
+        "row_tokens": statistics.fmean(report.tokens.computed for _, report in rows),
+        "largest_loss_difference": max(abs(tree[1].loss - row[1].loss) for tree, row in pairs),
+        "batches": len(pairs),
+    }
+
+
+Timed = tuple[float, LearnReport]
+
+
+async def _measure() -> list[tuple[Timed, Timed]]:
+    job = read_job(DEMO_JOB)
+    player, engine, trees = Player(job), TransformersEngine(job), Learner(job)
+    rows = Learner(read_job(DEMO_JOB, ["train.share_prefixes=false"]))
+    schedule = Schedule(job, await player.survey(splits_of(job)))
+    stride, pairs = job.train.updates // BATCHES, []
+    for update in range(1, job.train.updates + 1):
+        playing = (player.play(episode, engine.generate) for episode in schedule.training(update))
+        batch = build_batch(await asyncio.gather(*playing), job.credit)
+        if update % stride == stride // 2:
+            assign(rows.policy, trees.policy.trainable())
+            rows.version = trees.version
+            pairs.append((_timed(trees, batch), _timed(rows, batch)))
+            print(f"update {update}: trees {pairs[-1][0][0]:.2f} s, rows {pairs[-1][1][0]:.2f} s")
+            if len(pairs) == BATCHES:
+                break
+        else:
+            trees.update(batch.credited)
+        await engine.load(pack_weights(trees.policy, update))
+    await player.close()
+    return pairs
+
+
+def _timed(learner: Learner, batch: Batch) -> Timed:
+    started = time.perf_counter()
+    report = learner.update(batch.credited)
+    return time.perf_counter() - started, report

@@ -1,0 +1,138 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from fastapi.testclient import TestClient
+from prometheus_client import CollectorRegistry
+
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.validation import validate
+from stepcredit_services.api.app import create_app
+from stepcredit_services.settings import Settings
+from tests.support import job_document
+
+JOB = job_document("m")
+
+
+@pytest.fixture
+def api(store):
+    def api(**settings):
+        app = create_app(store, Settings(home=Path(), **settings), CollectorRegistry())
+        return TestClient(app, base_url="http://127.0.0.1:8000")
+
+    return api
+
+
+def test_a_job_is_stored_resolved_and_can_be_cancelled_and_resumed(api):
+    http = api()
+    created = http.post("/v1/jobs", json=JOB)
+    url, record = created.headers["Location"], created.json()
+    assert (created.status_code, record["state"], record["update"]) == (201, "queued", 0)
+    assert record["spec"]["credit"]["gamma"] == 0.95
+    assert http.get(url).json() == record
+    assert http.post(f"{url}/resume").status_code == 409
+    assert http.post(f"{url}/cancel").json()["state"] == "cancelled"
+    assert http.post(f"{url}/resume").json()["state"] == "queued"
+    first = http.get(f"{url}/events", params={"limit": 1}).json()
+    second = http.get(f"{url}/events", params={"cursor": first["next"]}).json()
+    assert [p["items"][0]["message"] for p in (first, second)] == ["Cancelled.", "Queued again."]
+
+
+def test_a_job_file_is_a_valid_body(api):
+    body = "\ufeffmodel: {name: m}\r\nenv: {name: errand}\r\ntrain: {learning_rate: 2e-4}".encode()
+    assert api().post("/v1/jobs", content=body).json()["spec"]["train"]["learning_rate"] == 2e-4
+
+
+def test_submission_is_idempotent(api):
+    http, key = api(), {"Idempotency-Key": "k"}
+    first, again = (http.post("/v1/jobs", json=JOB, headers=key).json() for _ in range(2))
+    assert first == again
+    assert http.post("/v1/jobs", json=JOB | {"seed": 1}, headers=key).status_code == 409
+
+
+def test_pages_list_every_job_once_and_newest_first(api):
+    http = api()
+    ids = [http.post("/v1/jobs", json=JOB).json()["id"] for _ in range(4)]
+    first = http.get("/v1/jobs", params={"limit": 2}).json()
+    last = http.get("/v1/jobs", params={"limit": 2, "cursor": first["next"]}).json()
+    assert [job["id"] for job in first["items"] + last["items"]] == ids[::-1]
+    assert last["next"] is None
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status", "cause"),
+    [
+        ("POST", "/v1/jobs", b'{"modle": {}}', 422, "Did you mean 'model'"),
+        ("POST", "/v1/jobs", b"[" * 100_000, 422, "nests deeper"),
+        ("POST", "/v1/jobs", b" " * 2**21, 413, "1 MiB"),
+        ("GET", "/v1/jobs/abc/updates", None, 404, "no job 'abc'"),
+        ("GET", "/v1/jobs/abc:events", None, 404, "no job"),
+        ("GET", "/v1/jobs?limit=0", None, 422, "limit"),
+    ],
+    ids=["key", "depth", "size", "unknown", "odd id", "limit"],
+)
+def test_errors_name_their_cause(api, method, path, body, status, cause):
+    response = api().request(method, path, content=body)
+    assert response.status_code == status
+    assert cause in response.json()["detail"]
+
+
+def test_a_token_guards_all_but_the_health_checks(api):
+    http = api(token="sesame")
+    for path in ("/v1/jobs", "/metrics", "/openapi.json"):
+        assert http.get(path).status_code == 401
+        assert http.get(path, headers={"Authorization": "Bearer wrong"}).status_code == 401
+        assert http.get(path, headers={"Authorization": "Bearer sesame"}).status_code == 200
+    assert http.get("/healthz").status_code == http.get("/readyz").status_code == 200
+
+
+def test_without_a_token_only_loopback_is_served(api):
+    http = api()
+    for headers in ({"Origin": "http://page.example"}, {"Host": "page.example:8000"}):
+        assert http.post("/v1/jobs", json=JOB, headers=headers).status_code == 403
+    assert http.get("/v1/jobs", headers={"Origin": "http://127.0.0.1:8000"}).json()["items"] == []
+    with pytest.raises(InputError, match="STEPCREDIT_TOKEN"):
+        validate(Settings, {"home": ".", "host": "0.0.0.0"})
+
+
+@pytest.mark.parametrize(
+    ("sections", "flag", "allow"),
+    [
+        ({"env": {"name": "mine:Env"}}, "code", "mine:Env"),
+        ({"agent": {"actions": "free", "parser": "os:system"}}, "code", "os:system"),
+        ({"env": {"options": {"places": {"secret": "KEY"}}}}, "secret", "KEY"),
+        ({"env": {"name": "sokoban", "options": {"levels": "/data/a/x.xsb"}}}, "data", "/data/a"),
+    ],
+)
+def test_a_job_names_only_what_the_operator_allows(api, sections, flag, allow):
+    job, field = job_document("m", **sections), flag.replace("secret", "secrets")
+    refused = api(allow={field: [allow[:-1]] if flag != "data" else ["/data/ab"]}).post(
+        "/v1/jobs", json=job
+    )
+    assert refused.status_code == 422
+    assert f"--allow-{flag}" in refused.json()["detail"]
+    assert api(allow={field: [allow]}).post("/v1/jobs", json=job).status_code == 201
+
+
+def test_a_path_cannot_climb_out_of_an_allowed_folder(api):
+    job = job_document("m", env={"name": "sokoban", "options": {"levels": "/data/a/../b/x.xsb"}})
+    assert api(allow={"data": ["/data/a"]}).post("/v1/jobs", json=job).status_code == 422
+
+
+def test_the_job_schema_is_published(api):
+    schemas = api().get("/openapi.json").json()["components"]["schemas"]
+    assert schemas["JobSpec"]["required"] == ["model", "env"]
+
+
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("stepcredit_services.api.app", "ray"),
+        ("stepcredit_services.cli.run", "torch"),
+        ("stepcredit_actors.trainer", "torch"),
+    ],
+)
+def test_light_processes_stay_light(module, heavy):
+    code = f"import sys, {module}; sys.exit({heavy!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

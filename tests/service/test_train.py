@@ -1,0 +1,145 @@
+"""`stepcredit train` on real Redis and Ray."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoTokenizer
+
+from stepcredit.credit import assign_credit
+from tests.service.watch import Watch
+from tests.support import job_document, run_cli, start_cli, train, wait_for
+
+
+def start_training(folder, document, watch, **options):
+    (folder / "job.json").write_text(json.dumps(document))
+    with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
+        arguments = "train", "job.json", "--home", "home", "--json"
+        return start_cli(*arguments, cwd=folder, env=watch.env, stdout=out, stderr=err, **options)
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def run(tiny_model, tmp_path_factory):
+    folder, watch = tmp_path_factory.mktemp("run"), Watch()
+    with start_training(folder, job_document(tiny_model), watch) as process:
+        while process.poll() is None:
+            watch.look()
+            time.sleep(1)
+    terminal = (folder / "err").read_text()
+    assert process.returncode == 0, terminal
+    return json.loads((folder / "out").read_text()), terminal, watch
+
+
+def test_the_record_tells_what_happened(run):
+    record, *_ = run
+    assert (record["state"], record["update"], record["error"]) == ("succeeded", 3, None)
+    assert [(e["update"], e["tasks"]) for e in record["evals"]] == [(0, 6), (2, 6), (3, 6)]
+    assert [update["update"] for update in record["updates"]] == [1, 2, 3]
+    for update in record["updates"]:
+        assert update["logprob_gap"] < 1e-3
+        assert update["grad_norm"] > 0
+        assert update["tokens"]["rows"] > 5 * update["tokens"]["computed"]
+        assert update["step_credit_share"] > 0
+        assert min(update["seconds"].values()) > 0
+
+
+def test_every_role_ran_on_loopback_and_nothing_is_left(run):
+    *_, watch = run
+    roles = "Trainer", "EnvWorker", "InferenceActor", "GraphBuilder", "LearnerActor", "-server"
+    assert [role for role in roles if not any(role in c for c in watch.seen.values())] == []
+    assert watch.addresses
+    assert watch.beyond_loopback() == set()
+    assert watch.alive() == []
+
+
+def test_the_files_are_whole_and_the_saved_advantages_can_be_recomputed(run):
+    record, terminal, _ = run
+    model = Path(record["model_path"])
+    episodes = lines(model.parent / "rollouts" / "000002.jsonl")
+    assert [episode["group"] for episode in episodes] == ["2-0"] * 4 + ["2-1"] * 4
+    for episode, advantages in zip(episodes, assign_credit(episodes).advantages, strict=True):
+        assert [step["advantage"] for step in episode["steps"]] == advantages.tolist()
+        assert all(step["reply"] == step["action"] for step in episode["steps"])
+    assert sorted(p.name for p in (model.parent / "checkpoints").iterdir()) == ["000002", "000003"]
+
+    loaded, tokenizer = (
+        AutoPeftModelForCausalLM.from_pretrained(model),
+        AutoTokenizer.from_pretrained(model),
+    )
+    inputs = tokenizer.apply_chat_template([{"role": "user", "content": "Hi"}], return_tensors="pt")
+    trained = loaded(**inputs).logits
+    with loaded.disable_adapter():
+        assert not torch.allclose(trained, loaded(**inputs).logits, atol=1e-3)
+    assert all(text in terminal for text in ("before,", "The trained agent", str(model)))
+
+
+def test_the_same_seed_gives_the_same_run_with_other_workers(run, tiny_model, tmp_path):
+    spread = {"resources": {"env_workers": 2}, "rollout": {"max_concurrent_episodes": 3}}
+    again = json.loads(train(tmp_path, job_document(tiny_model, **spread)).stdout)
+    first, second = (Path(record["model_path"]).parent for record in (run[0], again))
+    for name in (
+        "model/adapter_model.safetensors",
+        "rollouts/000003.jsonl",
+        "evals/000003-0.jsonl",
+    ):
+        assert (first / name).read_bytes() == (second / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("number", "moment", "status"),
+    [
+        (signal.SIGINT, "InferenceActor", 130),
+        (signal.SIGINT, "gcs_server", 130),
+        (signal.SIGKILL, "Trainer", -9),
+    ],
+)
+def test_no_process_outlives_an_interrupted_command(tiny_model, tmp_path, number, moment, status):
+    watch, document = Watch(), job_document(tiny_model, train={"updates": 10_000})
+    with start_training(tmp_path, document, watch, start_new_session=True) as process:
+        try:
+            wait_for(lambda: watch.look() or watch.alive(moment))
+        finally:
+            os.killpg(process.pid, number)  # as a terminal does
+    assert process.returncode == status
+    if number == signal.SIGKILL:
+        wait_for(lambda: not watch.alive())
+    assert watch.alive() == []
+    assert "Traceback" not in (tmp_path / "err").read_text()
+
+
+@pytest.mark.parametrize(
+    ("assignment", "cause"),
+    [
+        ("train.updats=3", "Did you mean 'updates'?"),
+        ("seed=one", "seed: should be a valid integer"),
+        ("env.name=erand", "Did you mean 'errand'?"),
+        ("env.name=nowhere:Env", "cannot import nowhere"),
+        ("env.options.place=4", "Did you mean 'places'?"),
+        ("credit.method=grop", "Did you mean 'grpo'?"),
+        ("model.name=nobody/nothing", "'nobody/nothing' is not a folder"),
+        ("model.name=./no/such/folder", "is not a folder"),
+        ("model.name=tests", "has no config.json"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_starts(tmp_path, assignment, cause):
+    result = run_cli("demo", "--home", tmp_path / "home", "--set", assignment)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert cause in result.stderr
+    assert not (tmp_path / "home").exists()
+
+
+def test_a_prompt_that_cannot_fit_is_refused_before_a_model_loads(tiny_model, tmp_path):
+    result = train(tmp_path, job_document(tiny_model, agent={"max_prompt_tokens": 10}))
+    assert result.returncode == 2
+    assert "agent.max_prompt_tokens is 10" in result.stderr.splitlines()[-1]
+    assert "Loading" not in result.stderr
+    assert "Traceback" not in result.stderr
