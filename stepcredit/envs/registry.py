@@ -12,9 +12,13 @@ from stepcredit.imports import import_object
 from stepcredit_protocol.errors import InputError, StepcreditError, suggest, summarize
 
 BUILT_IN = {
+    "alfworld": "stepcredit.envs.alfworld.env:ALFWorld",
     "errand": "stepcredit.envs.errand:Errand",
     "gymnasium": "stepcredit.envs.adapters.gymnasium:GymnasiumEnv",
     "openenv": "stepcredit.envs.adapters.openenv:OpenEnv",
+    "search-qa": "stepcredit.envs.search_qa.env:SearchQA",
+    "sokoban": "stepcredit.envs.sokoban.env:Sokoban",
+    "webshop": "stepcredit.envs.webshop.env:WebShop",
 }
 
 

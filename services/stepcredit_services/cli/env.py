@@ -12,6 +12,7 @@ import typer
 
 from stepcredit_protocol.errors import InputError
 from stepcredit_services.cli.common import JsonOption, SetOption, stderr
+from stepcredit_services.cli.env_data import data
 
 if TYPE_CHECKING:
     from stepcredit.envs.checks import Finding
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from stepcredit_protocol.job import EnvSpec
 
 app = typer.Typer(help="List, test and play environments.", no_args_is_help=True)
+app.command()(data)
 
 NameArgument = Annotated[
     str, typer.Argument(metavar="NAME", help="A registered name, or module:Class.")

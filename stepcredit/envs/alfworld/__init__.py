@@ -1,0 +1,1 @@
+"""alfworld: household tasks in text, played on the ALFWorld engine."""

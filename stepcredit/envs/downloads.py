@@ -1,0 +1,139 @@
+"""Fetching each benchmark's data from where its authors publish it."""
+
+import ast
+import json
+import re
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from stepcredit_protocol.errors import InputError, StepcreditError, suggest, summarize
+
+Watch = Callable[[str, int | None, Iterator[bytes]], Iterable[bytes]]
+"""Is given a file's name, size and chunks, and passes the chunks on. For a progress bar."""
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    name: str
+    url: str
+    unpacked: str | None = None
+    """What `unpack` makes of the file, which is then removed."""
+    unpack: Callable[[Path, Path], None] | None = None
+
+
+def _unzip_games(archive: Path, target: Path) -> None:
+    scratch = target.with_name(f"{target.name}.part")
+    try:
+        with zipfile.ZipFile(archive) as contents:
+            contents.extractall(scratch)
+        if not (scratch / target.name).is_dir():
+            raise ValueError(f"it holds no folder {target.name}")
+        (scratch / target.name).rename(target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _extract_colours(source: Path, target: Path) -> None:
+    """The colour words of WebShop's score are in its source code, which is read and never run."""
+    found = re.search(r"^COLOR_SET = (\[[^]]*\])", source.read_text(encoding="utf-8"), re.MULTILINE)
+    if found is None:
+        raise ValueError("it holds no COLOR_SET")
+    target.write_text(json.dumps(ast.literal_eval(found[1])), encoding="utf-8")
+
+
+def _on_drive(name: str, key: str) -> Download:
+    address = "https://drive.usercontent.google.com/download"
+    return Download(name, f"{address}?id={key}&export=download&confirm=t")
+
+
+_ALFWORLD = "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip"
+_BOXOBAN = "https://raw.githubusercontent.com/google-deepmind/boxoban-levels/master/unfiltered"
+_SEARCH_R1 = "https://huggingface.co/datasets/PeterJinGo/nq_hotpotqa_train/resolve/main"
+_WEBSHOP_CODE = (
+    "https://raw.githubusercontent.com/princeton-nlp/WebShop/"
+    "64fa2a5c15c7daa698b9ac93f5bb5437b634c9bd/web_agent_site/engine/normalize.py"
+)
+_WEBSHOP_COMMON = [
+    _on_drive("items_human_ins.json", "14Kb5SPBk_jfdLZ_CDBNitW98QLDlKR5O"),
+    Download("normalize.py", _WEBSHOP_CODE, "colours.json", _extract_colours),
+]
+
+DOWNLOADS = {
+    "alfworld": [Download("json_2.1.3_tw-pddl.zip", _ALFWORLD, "json_2.1.1", _unzip_games)],
+    "search-qa": [Download(f"{s}.parquet", f"{_SEARCH_R1}/{s}.parquet") for s in ("train", "test")],
+    "sokoban": [Download(f"boxoban-{s}.txt", f"{_BOXOBAN}/{s}/000.txt") for s in ("train", "test")],
+    "webshop": [
+        _on_drive("items_shuffle_1000.json", "1EgHdxQ_YxqIQlvvq5iKlCrkEKR6-j0Ib"),
+        _on_drive("items_ins_v2_1000.json", "1IduG0xl544V_A_jv3tHXC0kyFi7PnyBu"),
+        *_WEBSHOP_COMMON,
+    ],
+}
+FULL_WEBSHOP = [
+    _on_drive("items_shuffle.json", "1A2whVgOO0euk5O13n2iYDM0bQRkkRduB"),
+    _on_drive("items_ins_v2.json", "1s2j6NgHljiZzQNL3veZaAiyW_qDEgBNi"),
+    *_WEBSHOP_COMMON,
+]
+
+
+def downloads_of(name: str, full: bool = False) -> list[Download]:
+    if name not in DOWNLOADS:
+        raise InputError(f"There is no data to fetch for {name!r}. {suggest(name, DOWNLOADS)}")
+    if full and name != "webshop":
+        raise InputError(f"--full applies to webshop only. Leave it out for {name}.")
+    return FULL_WEBSHOP if full else DOWNLOADS[name]
+
+
+def fetch(download: Download, folder: Path, mirror: str | None, watch: Watch) -> Path:
+    """Put a file in `folder`, unless it is there. It gets its name only once it is whole."""
+    file, target = folder / download.name, folder / (download.unpacked or download.name)
+    if target.exists():
+        return target
+    url = f"{mirror.rstrip('/')}/{download.name}" if mirror else download.url
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not file.exists():
+            _save(url, file, watch)
+        if download.unpack is not None:
+            download.unpack(file, target)
+            file.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from None
+    except (ValueError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
+        raise StepcreditError(
+            f"{file} is not the expected file ({error}). Delete it and run this again."
+        ) from None
+    return target
+
+
+def _save(url: str, file: Path, watch: Watch) -> None:
+    part = file.with_name(f"{file.name}.part")
+    try:
+        with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
+            if not response.is_success:
+                raise _unavailable(url, file, f"HTTP {response.status_code}")
+            if "text/html" in response.headers.get("content-type", ""):
+                raise _unavailable(url, file, "the answer is a web page, not the file")
+            size = response.headers.get("content-length", "")
+            chunks = watch(
+                file.name, int(size) if size.isdecimal() else None, response.iter_bytes()
+            )
+            with part.open("wb") as output:
+                output.writelines(chunks)
+        part.rename(file)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise _unavailable(url, file, summarize(error)) from None
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def _unavailable(url: str, file: Path, reason: str) -> StepcreditError:
+    return StepcreditError(
+        f"Could not fetch {file.name} ({reason}). Download {url} yourself, save it as {file}, "
+        "and run this again."
+    )

@@ -1,0 +1,1 @@
+"""search-qa: answer a question with the help of a search engine."""

@@ -1,0 +1,117 @@
+import json
+import math
+
+import pytest
+
+from stepcredit.agent.actions import load_parser
+from stepcredit.agent.template import compile_template
+from stepcredit.envs import make_env
+from stepcredit.envs.registry import check_env_options
+from stepcredit.jobs import read_job
+from tests.envs.builtin.helpers import write_shop
+from tests.support import ROOT, run_cli
+
+EXAMPLES = ROOT / "examples"
+JOBS = sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*.yaml"))
+
+
+def prompt_after(name, env, actions):
+    """The text that a paper's job shows the model after `actions`."""
+    agent, history = read_job(EXAMPLES / name / "paper.yaml").agent, []
+    observation, opening = env.reset(0)
+    info = opening
+    for step, action in enumerate(actions, 1):
+        history.append({"step": step, "observation": observation, "action": action})
+        observation, *_, info = env.step(action)
+    return compile_template(agent).render(
+        task=opening["task"],
+        history=history[-agent.history :],
+        step=len(history) + 1,
+        observation=observation,
+        legal_actions=info.get("legal_actions", ()),
+    )
+
+
+def in_order(text, *pieces):
+    for piece in pieces:
+        _, found, text = text.partition(piece)
+        if not found:
+            return False
+    return True
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_every_example_job_is_valid(name):
+    path = EXAMPLES / name
+    job = read_job(path)
+    assert callable(load_parser(job.agent))
+    if ":" in job.env.name:
+        assert (path.parent / f"{job.env.name.partition(':')[0]}.py").is_file()
+    else:
+        check_env_options(job.env.name, job.env.options)
+
+
+def test_the_webshop_prompt_gives_the_instruction_once(tmp_path):
+    env = make_env("webshop", data=write_shop(tmp_path))
+    assert "\nsearch[<your words>]\n" in prompt_after("webshop", env, [])
+    text = prompt_after("webshop", env, ["search[mug]", "click[mug]"])
+    assert text.count("Find me mugs") == 1
+    pieces = "Find me", "so far: 2", "search[mug]", "Page 1", "Rating", "click[buy now]", "<think>"
+    assert in_order(text, *pieces)
+
+
+def test_the_search_prompt_puts_results_after_their_queries():
+    data = EXAMPLES / "search-qa"
+    env = make_env("search-qa", questions=data / "questions.jsonl", corpus=data / "corpus.jsonl")
+    text = prompt_after("search-qa", env, ["<search>tin</search>", "<search>gold</search>"])
+    assert in_order(text, "What is", "<search>tin", "Sn", "<search>gold", "Au", "<think>")
+    assert text.count("<information>") == 2
+
+
+@pytest.mark.parametrize(("render", "shown"), [("text", 2), ("image", 0)])
+def test_the_sokoban_prompt_has_history_with_text_only(render, shown):
+    text = prompt_after("sokoban", make_env("sokoban", render=render), ["", "", ""])
+    assert text.count("You moved") == shown
+
+
+def one_update(name, tmp_path, *settings):
+    settings = "train.updates=1", "rollout.groups=1", "rollout.group_size=4", *settings
+    flags = [flag for setting in settings for flag in ("--set", setting)]
+    result = run_cli("train", EXAMPLES / name / "cpu.yaml", "--json", "--home", tmp_path, *flags)
+    assert result.returncode == 0, result.stderr
+    record = json.loads(result.stdout)
+    (update,) = record["updates"]
+    assert record["state"] == "succeeded"
+    assert math.isfinite(update["loss"])
+    assert update["grad_norm"] > 0
+    assert update["logprob_gap"] < 1e-3
+    assert all(evaluation["left_out"] == 0 for evaluation in record["evals"])
+    return record["evals"]
+
+
+@pytest.mark.slow
+def test_sokoban_trains(tmp_path):
+    assert [e["tasks"] for e in one_update("sokoban", tmp_path, "eval.tasks=2")] == [2, 2]
+
+
+@pytest.mark.slow
+def test_search_qa_trains_and_reports_by_source(tmp_path):
+    evaluations = one_update("search-qa", tmp_path, "rollout.group_size=8")
+    assert set(evaluations[-1]["categories"]) == {"symbols", "numbers"}
+
+
+@pytest.mark.slow
+def test_webshop_trains_and_reports_a_score(samples, tmp_path):
+    settings = f"env.options.data={samples / 'webshop'}", "eval.tasks=1", "agent.max_steps=3"
+    assert 0 <= one_update("webshop", tmp_path, *settings)[-1]["score"] <= 1
+
+
+@pytest.mark.slow
+def test_alfworld_trains_and_reports_by_task_type_on_both_splits(samples, tmp_path):
+    pytest.importorskip("alfworld", reason="the alfworld extra is not installed")
+    data = f"env.options.data={samples / 'alfworld'}", "env.options.train_split=valid_seen"
+    evaluations = one_update("alfworld", tmp_path, *data, "eval.tasks=1", "agent.max_steps=2")
+    assert {(e["split"], *e["categories"]) for e in evaluations} == {
+        ("valid_seen", "pick_and_place_simple"),
+        ("valid_unseen", "pick_and_place_simple"),
+    }
