@@ -26,6 +26,7 @@ BUILT_IN = (
     "gated-bepo",
     "ecpo",
     "gepo",
+    "adaptive-bepo",
 )
 
 

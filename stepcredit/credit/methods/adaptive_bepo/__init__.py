@@ -1,0 +1,115 @@
+"""Adaptive-BEPO, our own method: trust the state keys as far as the rollouts bear them out.
+
+Where keys are faithful, a step's credit is the mean Bellman residual of its action. Where the past
+predicts what an action does, the keys hide something, and the estimate is made again on graphs
+whose states remember part of that past. See docs/methods/adaptive-bepo.md.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from pydantic import Field
+
+from stepcredit.credit.arrays import Floats, Ints, centre, set_maxima, set_means, set_sums
+from stepcredit.credit.graph import StateGraph
+from stepcredit.credit.method import Estimate, Method
+from stepcredit.credit.methods.adaptive_bepo.aliasing import aliasing_chance
+from stepcredit.credit.methods.adaptive_bepo.memories import remember
+from stepcredit.credit.methods.adaptive_bepo.pooling import pool
+from stepcredit.credit.methods.adaptive_bepo.rewards import Stakes, ratio, stakes_of, waive_costs
+from stepcredit.credit.options import MAX_WEIGHT, Baseline, Options
+from stepcredit.credit.terms import penalties
+
+FULL_CONTRAST = 0.2
+"""Credit has its full size once a group's returns differ by this share of the largest."""
+PEAK = 5.0
+"""No term gives a step more than this, before its weight."""
+THIN_OUTCOME = 0.15
+"""The outcome's weight at a state with one visit. It falls as 1 ÷ visits."""
+LONE_POWER = 1.5
+"""The outcome takes over as the share of unmerged steps, to this power, nears 1."""
+
+# Where keys are aliased:
+ALIASED_OUTCOME = 0.7
+"""The added weight of the outcome, the one term that no key can mislead."""
+ADVANTAGE_LAMBDA = 0.4
+SURPRISE_LAMBDA = 0.7
+LANDMARK_WEIGHT = 2.0
+"""The weight of the graph that remembers landmarks. That of the previous state has 1."""
+
+
+class AdaptiveBepoOptions(Options):
+    step_weight: float = Field(default=1.5, ge=0, le=MAX_WEIGHT)
+    baseline: Baseline = "episodes"
+
+
+def estimate(graph: StateGraph, options: AdaptiveBepoOptions) -> Estimate:
+    if (graph.reward < 0).any():
+        graph = replace(graph, reward=waive_costs(graph))
+    stakes = stakes_of(graph, options.gamma)
+    pooled = pool(graph, stakes, options.gamma)
+    step = _scale(graph, pooled.advantage, options)
+
+    doubt = np.zeros_like(step)
+    if pooled.surprise.any():
+        memories = remember(graph)
+        doubt = aliasing_chance(graph, pooled.surprise, memories)[graph.group]
+        if doubt.any():
+            careful = LANDMARK_WEIGHT * _remembering(graph, stakes, memories.landmarks, options)
+            careful += _remembering(graph, stakes, memories.previous, options)
+            step += doubt * (_scale(graph, careful / (LANDMARK_WEIGHT + 1), options) - step)
+
+    merged = 1 - _lone_share(graph) ** LONE_POWER
+    outcome_weight = THIN_OUTCOME / graph.visits[graph.state] + ALIASED_OUTCOME * doubt
+    outcome = (1 - merged + merged * outcome_weight) * _outcome(graph, stakes, options)
+    contrast = stakes.contrast[graph.group]
+    strength = (
+        np.minimum(contrast / FULL_CONTRAST, 1) if options.normalize == "std" else contrast > 0
+    )
+    return Estimate(
+        outcome=strength * outcome - penalties(graph, options),
+        step=strength * merged * options.step_weight * step,
+        details={
+            "state value": pooled.value,
+            "pooled residual": pooled.advantage,
+            "chance of aliasing": doubt,
+        },
+    )
+
+
+def _remembering(graph: StateGraph, stakes: Stakes, memory: Ints, options: Options) -> Floats:
+    """Credit on the graph whose states are split by `memory`.
+
+    That graph may still hide something, so later residuals are passed back. Surprises go furthest:
+    they are where hidden state shows.
+    """
+    pooled = pool(graph, stakes, options.gamma, memory)
+    credit = graph.discounted_sum(pooled.advantage, options.gamma * ADVANTAGE_LAMBDA)
+    credit += graph.discounted_sum(pooled.surprise, options.gamma * SURPRISE_LAMBDA)
+    return _scale(graph, credit, options)
+
+
+def _lone_share(graph: StateGraph) -> Floats:
+    """The share of the group's steps, openings aside, that are the only one at their state."""
+    later = graph.position > 0
+    lone = later & (graph.visits[graph.state] == 1)
+    return ratio(set_sums(lone, graph.group), set_sums(later, graph.group))[graph.group]
+
+
+def _outcome(graph: StateGraph, stakes: Stakes, options: Options) -> Floats:
+    if options.baseline == "steps":
+        return _scale(graph, centre(stakes.lead[graph.episode], graph.group), options)
+    return _scale(graph, stakes.lead[graph.episode], options)
+
+
+def _scale(graph: StateGraph, credit: Floats, options: Options) -> Floats:
+    """Credit over its root mean square in the group. Nothing is subtracted, so 0 stays 0."""
+    if options.normalize == "mean":
+        return credit
+    peak = set_maxima(np.abs(credit), graph.group)
+    mean_square = set_means(ratio(credit, peak[graph.group]) ** 2, graph.group)
+    usual = peak * np.maximum(np.sqrt(mean_square), 1 / PEAK)
+    return ratio(credit, np.maximum(usual, options.min_std)[graph.group])
+
+
+METHOD = Method(AdaptiveBepoOptions, estimate)

@@ -1,0 +1,76 @@
+"""What a group's rewards put at stake, and what its step costs may teach."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stepcredit.credit.arrays import Bools, Floats, Ints, centre, set_maxima, set_sums
+from stepcredit.credit.graph import ENDS, StateGraph
+from stepcredit_protocol.rollout import End
+
+
+class Stakes(NamedTuple):
+    lead: Floats
+    """For each episode, its discounted return minus the mean of its group."""
+    contrast: Floats
+    """For each group, the range of its returns as a share of the largest, up to 1."""
+    floor: Floats
+    """For each group, the value of getting nowhere: paying its usual step cost and no more."""
+
+
+def stakes_of(graph: StateGraph, gamma: float) -> Stakes:
+    groups = graph.group[graph.first]
+    returns = graph.discounted_sum(graph.reward, gamma)[graph.first]
+    lead = centre(returns, groups, graph.reward_size[graph.first])
+    spread = set_maxima(lead, groups) + set_maxima(-lead, groups)
+    contrast = np.minimum(ratio(spread, set_maxima(np.abs(returns), groups)), 1)
+
+    inner = graph.successor < graph.state_count
+    usual_cost = _medians(_costs(graph)[inner], graph.group[inner], graph.group_count)
+    # The effective horizon: 1 ÷ (1 − γ), or the longest episode if that is shorter.
+    horizon = 1 / np.maximum(1 - gamma, 1 / _longest(graph))
+    return Stakes(lead, contrast, floor=-usual_cost * horizon)
+
+
+def waive_costs(graph: StateGraph) -> Floats:
+    """The rewards, without step costs in the groups where those could only teach quitting.
+
+    In such a group no episode succeeds, and some end before others. A last step still pays
+    whatever exceeds the dearest of the other steps.
+    """
+    group, costs = graph.group, _costs(graph)
+    inner = graph.successor < graph.state_count
+    early = ~inner & (graph.position + 1 < _longest(graph)[group])
+    hopeless = (set_sums(ends_in(graph, "success"), group) == 0) & (set_sums(early, group) > 0)
+    allowance = hopeless * set_maxima(costs * inner, group)
+    refund: Floats = np.minimum(costs, allowance[group])
+    return graph.reward + refund
+
+
+def ends_in(graph: StateGraph, end: End) -> Bools:
+    """Which steps are the last of an episode with this end."""
+    marker = graph.state_count + len(ENDS) * graph.group + ENDS.index(end)
+    ends: Bools = graph.successor == marker
+    return ends
+
+
+def ratio(part: Floats, whole: Floats) -> Floats:
+    """part ÷ whole, and 0 where the whole is 0."""
+    return part / np.where(whole > 0, whole, np.inf)
+
+
+def _costs(graph: StateGraph) -> Floats:
+    return np.maximum(-graph.reward, 0)
+
+
+def _longest(graph: StateGraph) -> Floats:
+    """For each group, the length of its longest episode."""
+    return set_maxima(graph.last - graph.first + 1.0, graph.group[graph.first])
+
+
+def _medians(values: Floats, sets: Ints, count: int) -> Floats:
+    """The lower median of each of `count` sets; 0 for an empty one."""
+    sizes = np.bincount(sets, minlength=count)
+    middle = np.cumsum(sizes) - sizes + (sizes - 1) // 2
+    ordered = np.append(values[np.lexsort((values, sets))], 0)
+    return np.where(sizes > 0, ordered[middle], 0)
