@@ -1,0 +1,114 @@
+"""`stepcredit audit`: credit methods against exact truth."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.overrides import parse_assignments
+from stepcredit_protocol.validation import validate
+from stepcredit_services.cli.common import JsonOption, SetOption, stderr, stdout
+
+if TYPE_CHECKING:
+    from stepcredit.credit.audit.intervals import Interval
+    from stepcredit.credit.audit.run import Score
+
+MethodsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--method",
+        metavar="NAME",
+        help="A method to score. May repeat; the first is the baseline. Default: all.",
+    ),
+]
+FamiliesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--family", metavar="NAME", help="A family of worlds, or all. May repeat. Default: four."
+    ),
+]
+
+
+def audit(
+    method: MethodsOption = None,
+    family: FamiliesOption = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score credit methods against exact truth in small worlds.
+
+    --set takes seed, worlds, learners, groups, group_size, noise, collision and METHOD.OPTION.
+    """
+    from stepcredit.credit.audit import run
+    from stepcredit.credit.audit.families import DEFAULT_FAMILIES, FAMILIES
+    from stepcredit.credit.audit.settings import AuditSettings
+    from stepcredit.credit.options import Options
+    from stepcredit.credit.registry import DEFAULT_METHOD, method_names
+
+    names = method or [DEFAULT_METHOD, *method_names()]
+    given = parse_assignments(assignments or [])
+    options = {name: given.pop(name) for name in method_names() if name in given}
+    for name, value in options.items():
+        if not isinstance(value, dict):
+            raise InputError(f"Set a method's option as --set {name}.OPTION=VALUE.")
+    for key in given:
+        if key in Options.model_fields:
+            raise InputError(f"{key} is an option of a method: use --set METHOD.{key}=VALUE.")
+    settings = validate(AuditSettings, given)
+    methods = run.resolve_methods(names, options)
+    families = [
+        name
+        for asked in family or DEFAULT_FAMILIES
+        for name in (FAMILIES if asked == "all" else [asked])
+    ]
+
+    scores = []
+    for name, results in groupby(run.audit(methods, families, settings), lambda row: row.family):
+        stderr.print(f"Auditing {name}…")
+        rows = list(results)
+        scores += rows
+        if not as_json:
+            refusals = (f"{row.method}: {row.refusal}" for row in rows if row.refusal)
+            stdout.print(_table(rows), *refusals, "")
+    if as_json:
+        report = {"settings": settings.model_dump(), "methods": methods}
+        print(json.dumps({**report, "scores": [asdict(score) for score in scores]}))
+    else:
+        stdout.print(_LEGEND.format(baseline=names[0]))
+
+
+_LEGEND = (
+    "± is half of a 95% interval. Cosine: with the true gradient; gain: over {baseline}. "
+    "Signs: agreement with the true advantage. Scale: root mean square credit at gated / ungated "
+    "steps. Groups: what a tabular learner needed; * if it left a world unsolved."
+)
+
+
+def _table(scores: Sequence["Score"]) -> Table:
+    title = f"{scores[0].family} ({scores[0].keys} keys)"
+    table = Table("method", title=title, title_justify="left", box=None, pad_edge=False)
+    for heading in ("cosine", "gain", "signs", "scale", "groups"):
+        table.add_column(heading, justify="right")
+    for score in scores:
+        scales = (score.gated_scale, score.ungated_scale)
+        table.add_row(
+            score.method,
+            _figure(score.cosine, ".2f"),
+            _figure(score.cosine_gain, "+.2f"),
+            _figure(score.sign_agreement, ".2f"),
+            " / ".join(f"{scale.value:.1f}" if scale else "–" for scale in scales),
+            _figure(score.groups_to_solve, ".1f")
+            + (" " if score.solved_share in (1, None) else "*"),
+        )
+    return table
+
+
+def _figure(interval: "Interval | None", form: str) -> str:
+    if interval is None:
+        return "–"
+    return f"{interval.value:{form}}±{(interval.high - interval.low) / 2:{form.lstrip('+')}}"

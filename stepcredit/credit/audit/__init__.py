@@ -1,0 +1,1 @@
+"""Scoring credit methods against exact truth, in worlds small enough to solve."""

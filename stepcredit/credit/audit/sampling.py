@@ -1,0 +1,96 @@
+"""Playing groups of episodes in many worlds at once, and writing them in the rollout format."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from stepcredit.credit.arrays import Floats, Ints
+from stepcredit.credit.audit.world import ACTIONS, FAILURE, SUCCESS, Worlds
+from stepcredit_protocol.rollout import End, Episode, Step
+
+TASK = "Reach the goal."
+ENDS: dict[int, End] = {SUCCESS: "success", FAILURE: "failure"}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The steps of some episodes in flat arrays, episode after episode."""
+
+    episode: Ints
+    time: Ints
+    state: Ints
+    action: Ints
+    exit: Ints
+
+    @property
+    def last(self) -> Ints:
+        """[episode]: the index of its last step."""
+        return np.cumsum(np.bincount(self.episode)) - 1
+
+    def gradient(self, advantage: Floats, policy: Floats) -> Floats:
+        """[state, action]: the sum over steps of advantage × ∇ log π in the logits."""
+        cell = self.state * ACTIONS + self.action
+        taken = np.bincount(cell, advantage, policy.size).reshape(policy.shape)
+        gradient: Floats = taken - policy * taken.sum(axis=1, keepdims=True)
+        return gradient
+
+
+def play(
+    worlds: Worlds, policy: Floats, chosen: Ints, group_size: int, rng: np.random.Generator
+) -> Sample:
+    """One group of episodes in each of the `chosen` worlds."""
+    state = np.repeat(worlds.start[chosen], group_size)
+    episode = np.arange(len(state))
+    turns = []
+    for time in range(worlds.horizon):
+        action = _draw(policy[state], rng)
+        exit_ = _draw(worlds.chance[state, action], rng)
+        turns.append(np.stack([episode, np.full_like(episode, time), state, action, exit_]))
+        target = worlds.target[state, exit_]
+        episode, state = episode[target >= 0], target[target >= 0]
+    columns = np.concatenate(turns, axis=1)
+    return Sample(*columns[:, np.argsort(columns[0], kind="stable")])
+
+
+class Transcriber:
+    """Turns samples into episodes, which hold keys and nothing else of the hidden states."""
+
+    def __init__(self, worlds: Worlds) -> None:
+        self._worlds = worlds
+        self._steps: dict[tuple[int, int, float], Step] = {}
+
+    def episodes(self, sample: Sample) -> list[Episode]:
+        worlds, last = self._worlds, sample.last
+        keys, rewards = worlds.key[sample.state], worlds.reward[sample.state, sample.exit]
+        facts = zip(keys.tolist(), sample.action.tolist(), rewards.tolist(), strict=True)
+        steps = [self._steps.get(fact) or self._new_step(*fact) for fact in facts]
+        spans = pairwise([0, *(last + 1).tolist()])
+        owners = worlds.owner[sample.state[last]].tolist()
+        targets = worlds.target[sample.state[last], sample.exit[last]].tolist()
+        return [
+            self._episode(owner, steps[first:stop], target)
+            for (first, stop), owner, target in zip(spans, owners, targets, strict=True)
+        ]
+
+    def _new_step(self, key: int, action: int, reward: float) -> Step:
+        step = Step(state=f"state {key}", action=f"action {action}", reward=reward)
+        return self._steps.setdefault((key, action, reward), step)
+
+    def _episode(self, world: int, steps: list[Step], target: int) -> Episode:
+        end = ENDS.get(target, "truncated")
+        final = f"state {self._worlds.key[target]}" if target >= 0 else end
+        return Episode(
+            group=f"world {world}",
+            task=TASK,
+            end=end,
+            steps=steps,
+            final_state=final if self._worlds.tells_final_state else None,
+        )
+
+
+def _draw(chances: Floats, rng: np.random.Generator) -> Ints:
+    """A column for each row of chances."""
+    passed = chances.cumsum(axis=1)[:, :-1] <= rng.random((len(chances), 1))
+    drawn: Ints = passed.sum(axis=1)
+    return drawn
