@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from stepcredit.credit.ambiguity import Ambiguity, most_ambiguous
 from stepcredit.credit.arrays import Floats
 from stepcredit.credit.assign import Credit, credit_graph
 from stepcredit.credit.graph import build_graph
@@ -16,7 +17,7 @@ Verdict = Literal["yes", "partly", "no"]
 
 WELL_BRANCHED = 0.25
 NEGLIGIBLE = 1e-6
-MAX_DISPUTES = 3
+MAX_EXAMPLES = 3
 
 _SHARED_OPTIONS = {"gamma", "invalid_penalty", "min_std", "clip", "key_ignore", "similarity"}
 
@@ -64,6 +65,7 @@ class Diagnosis:
     figures: dict[str, float]
     warnings: dict[str, str]
     key_fix: KeyFix | None
+    ambiguities: list[Ambiguity]
     comparisons: list[Comparison]
     skipped: dict[str, str]
     disputes: list[Dispute]
@@ -87,6 +89,7 @@ def diagnose(credit: Credit) -> Diagnosis:
         figures=health.figures | {"step_credit_share": credit.step_credit_share},
         warnings=health.warnings,
         key_fix=_try_fix(credit, health.key_fix),
+        ambiguities=most_ambiguous(graph, MAX_EXAMPLES),
         comparisons=[
             _compare(other, advantages[other.method], advantages[credit.method]) for other in others
         ],
@@ -156,14 +159,14 @@ def _disputes(credit: Credit, advantages: dict[str, Floats]) -> list[Dispute]:
     scaled = np.abs(table) / np.maximum(np.abs(table).mean(axis=1, keepdims=True), NEGLIGIBLE)
     tension = np.minimum((scaled * (signs > 0)).sum(axis=0), (scaled * (signs < 0)).sum(axis=0))
     disputes = []
-    for index in np.argsort(-tension, kind="stable")[:MAX_DISPUTES]:
+    for index in np.argsort(-tension, kind="stable")[:MAX_EXAMPLES]:
         if tension[index] > 0:
             episode, step = int(graph.episode[index]), int(graph.position[index])
             disputes.append(
                 Dispute(
                     episode=episode + 1,
                     step=step + 1,
-                    action=graph.episodes[episode].steps[step].action,
+                    action=graph.step_at(index).action,
                     rewarded_by=names[signs[:, index] > 0].tolist(),
                     punished_by=names[signs[:, index] < 0].tolist(),
                 )

@@ -11,7 +11,7 @@ from stepcredit.credit.graph import ENDS, StateGraph
 from stepcredit.credit.terms import returns
 from stepcredit.credit.wording import counted
 from stepcredit_protocol.errors import InputError
-from stepcredit_protocol.rollout import End, Step
+from stepcredit_protocol.rollout import End
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,14 @@ def explain(credit: Credit, episode: int | None = None, step: int | None = None)
     graph, estimate = credit.graph, credit.estimate
     index = _locate(credit, episode, step)
     number, position, state = graph.episode[index], graph.position[index], graph.state[index]
-    played, taken = graph.episodes[number], _step_at(graph, index)
+    played, taken = graph.episodes[number], graph.step_at(index)
     gains, advantage = returns(graph, credit.options), np.concatenate(credit.advantages)
 
     here = np.flatnonzero(graph.state == state)
     siblings = []
     for choice, count in Counter(graph.choice[here].tolist()).most_common():
         alike = here[graph.choice[here] == choice]
-        example = _step_at(graph, alike[0])
+        example = graph.step_at(alike[0])
         siblings.append(
             Sibling(
                 action=example.action if example.valid else None,
@@ -125,10 +125,6 @@ def _locate(credit: Credit, episode: int | None, step: int | None) -> int:
             raise InputError(f"There is no step {step}: {owner} has {total}, from 1.")
         allowed &= graph.position == step - 1
     return int(np.where(allowed, np.abs(credit.estimate.step), -1).argmax())
-
-
-def _step_at(graph: StateGraph, index: int) -> Step:
-    return graph.episodes[int(graph.episode[index])].steps[int(graph.position[index])]
 
 
 def _landings(graph: StateGraph, steps: Ints) -> list[Landing]:

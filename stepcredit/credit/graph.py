@@ -13,7 +13,7 @@ import numpy as np
 from stepcredit.credit.arrays import Bools, Floats, Ints, count_distinct, set_maxima, set_sums
 from stepcredit.credit.keys import canonical_keys
 from stepcredit.credit.options import Options
-from stepcredit_protocol.rollout import End, Episode
+from stepcredit_protocol.rollout import End, Episode, Step
 
 ENDS: tuple[End, ...] = get_args(End)
 
@@ -103,6 +103,10 @@ class StateGraph:
         """The largest sum of absolute rewards in the step's group. Rounding is judged by it."""
         sizes = set_sums(np.abs(self.reward), self.episode)
         return set_maxima(sizes, self.group[self.first])[self.group]
+
+    def step_at(self, index: int) -> Step:
+        """The step as it was given."""
+        return self.episodes[int(self.episode[index])].steps[int(self.position[index])]
 
     def discounted_sum(self, values: Floats, discount: Floats | float) -> Floats:
         """x = value + discount · x of the next step, backwards along every episode."""

@@ -1,13 +1,15 @@
 """Is step credit at work on this batch? Training asks on every update, and `diagnose` of a file."""
 
 import json
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from stepcredit.credit import misbehaviour
-from stepcredit.credit.arrays import Floats, count_distinct
+from stepcredit.credit.ambiguity import aliasing_chance, ambiguous_share
+from stepcredit.credit.arrays import Floats
 from stepcredit.credit.assign import Credit
 from stepcredit.credit.graph import StateGraph
 from stepcredit.credit.splitters import NEAR, find_near_pair, find_splitters
@@ -16,10 +18,15 @@ from stepcredit_protocol.rollout import Episode
 
 # Below these sizes a share says more about luck than about the task.
 MIN_GROUPS = 4
+MIN_EPISODES = 32
 MIN_STEPS = 100
 
 FEW_REPEATS = 0.1
 MOSTLY_SILENT = 0.5
+LIKELY_ALIASED = 0.9
+
+IDLE = frozenset({"no_repeats", "opening_only", "few_repeats"})
+"""The warnings that mean that the graph has next to nothing to compare."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ def check_batch(episodes: Sequence[Episode], credit: Credit) -> Health:
     advantage = np.concatenate(credit.advantages)
     figures = {
         **graph_figures(graph),
+        "aliasing_chance": aliasing_chance(credit),
         "no_signal_share": float(misbehaviour.silent_groups(graph).mean()),
         "invalid_share": float(graph.invalid.mean()),
         "largest_advantage": float(np.abs(advantage).max()),
@@ -47,7 +55,9 @@ def check_batch(episodes: Sequence[Episode], credit: Credit) -> Health:
     warnings = _group_warnings(graph) or _repeat_warnings(graph, advantage)
     key_fix: dict[str, object] = {}
     if "lone_episodes" not in warnings:
+        warnings |= _stray_warnings(graph)
         warnings |= _signal_warnings(graph, figures["no_signal_share"])
+        warnings |= _aliasing_warnings(graph, figures["aliasing_chance"])
         if advice := _key_advice(credit, idle=not IDLE.isdisjoint(warnings)):
             warnings["split_keys"], key_fix = advice
     for code, check in misbehaviour.CHECKS.items():
@@ -56,29 +66,13 @@ def check_batch(episodes: Sequence[Episode], credit: Credit) -> Health:
     return Health(figures, warnings, key_fix)
 
 
-IDLE = frozenset({"no_repeats", "opening_only", "few_repeats"})
-"""The warnings that mean that the graph has next to nothing to compare."""
-
-
 def graph_figures(graph: StateGraph) -> dict[str, float]:
     """The figures that depend on the state keys alone."""
     return {
         "revisited_share": float((graph.visits[graph.state] > 1).mean()),
         "branching_share": float((graph.successor_count[graph.state] > 1).mean()),
-        "ambiguous_share": _ambiguous_share(graph),
+        "ambiguous_share": ambiguous_share(graph),
     }
-
-
-def _ambiguous_share(graph: StateGraph) -> float:
-    """Of the valid steps that repeat an action at a state, the share where it led to several."""
-    # A step limit ends an episode wherever it stands, which says nothing about the action.
-    usable = ~graph.invalid
-    usable[graph.last] &= np.array([episode.end != "truncated" for episode in graph.episodes])
-    choice, successor = graph.choice[usable], graph.successor[usable]
-    repeated = choice[np.bincount(choice)[choice] > 1]
-    if not len(repeated):
-        return 0.0
-    return float((count_distinct(successor, choice)[repeated] > 1).mean())
 
 
 def _group_warnings(graph: StateGraph) -> dict[str, str]:
@@ -87,6 +81,18 @@ def _group_warnings(graph: StateGraph) -> dict[str, str]:
     return {
         "lone_episodes": "Every group has one episode, so no episode is compared with another. "
         "Episodes of one task and start must share a group id."
+    }
+
+
+def _stray_warnings(graph: StateGraph) -> dict[str, str]:
+    groups = graph.group[graph.first]
+    alone = np.flatnonzero(np.bincount(groups)[groups] == 1)
+    if not len(alone):
+        return {}
+    return {
+        "stray_episodes": f"Only one episode is in {counted(len(alone), 'group')}, such as "
+        f"{reprlib.repr(graph.episodes[alone[0]].group)}, so it is compared with no other. "
+        "Group ids must match exactly."
     }
 
 
@@ -118,6 +124,15 @@ def _signal_warnings(graph: StateGraph, silent_share: float) -> dict[str, str]:
     return {
         "no_signal": f"In {silent_share:.0%} of the {counted(graph.group_count, 'group')} every "
         "episode earned the same. Use larger groups, or tasks that the agent solves only sometimes."
+    }
+
+
+def _aliasing_warnings(graph: StateGraph, chance: float) -> dict[str, str]:
+    if len(graph.episodes) < MIN_EPISODES or chance < LIKELY_ALIASED:
+        return {}
+    return {
+        "aliasing": "An episode's past predicts what its actions do, so some keys probably hide "
+        "several states. Add what they leave out, such as the inventory, to the state key."
     }
 
 

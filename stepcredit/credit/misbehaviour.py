@@ -17,6 +17,9 @@ OUTSIZED = 3.0
 FULL_SIZE = 0.5
 TINY_SPREAD = 0.03
 FADED = 0.01
+REAL_PROGRESS = 0.25
+"""How many moves a step must gain or lose on the others at its state to deserve credit."""
+OFTEN = 0.1
 HUGE_REWARD = 1e9
 
 
@@ -44,13 +47,12 @@ def _quitting_pays(credit: Credit, advantage: Floats) -> str | None:
     graph = credit.graph
     groups, total = graph.group[graph.first], graph.total_reward
     ends = np.array([episode.end for episode in graph.episodes])
-    lengths = graph.last - graph.first
-    hopeless = (set_sums(ends == "success", groups) == 0) & ~silent_groups(graph)
-    step_costs = set_sums(graph.reward < 0, graph.episode) > lengths
-    quit_early = (ends == "failure") & (centre(lengths.astype(float), groups) < 0)
-    quit_early &= (total == set_maxima(total, groups)[groups]) & (total <= 0)
-    hit = quit_early & (hopeless & (set_sums(step_costs & (lengths > 0), groups) > 0))[groups]
-    hit &= set_means(advantage, graph.episode) > 0
+    lengths = np.bincount(graph.episode).astype(np.float64)
+    pays_each_step = (lengths > 1) & (set_means(graph.reward < 0, graph.episode) == 1)
+    hopeless = (set_sums(ends == "success", groups) == 0) & (set_sums(pays_each_step, groups) > 0)
+    quit_early = (ends == "failure") & (centre(lengths, groups) < 0) & (total <= 0)
+    came_first = (total == set_maxima(total, groups)[groups]) & ~silent_groups(graph)[groups]
+    hit = hopeless[groups] & quit_early & came_first & (set_means(advantage, graph.episode) > 0)
     if not hit.any():
         return None
     return (
@@ -64,16 +66,17 @@ def _tiny_differences(credit: Credit, advantage: Floats) -> str | None:
     graph = credit.graph
     groups = graph.group[graph.first]
 
+    def spread(values: Floats) -> Floats:
+        return set_maxima(values, groups) + set_maxima(-values, groups)
+
     def barely_differ(values: Floats) -> Bools:
-        spread = set_maxima(values, groups) + set_maxima(-values, groups)
-        return (spread > 0) & (spread <= TINY_SPREAD * set_maxima(np.abs(values), groups))
+        return spread(values) <= TINY_SPREAD * set_maxima(np.abs(values), groups)
 
     # Totals that differ only by step costs are a real signal, so the final rewards must differ.
-    hit = barely_differ(graph.total_reward) & barely_differ(graph.reward[graph.last])
-    largest = set_maxima(np.abs(advantage), graph.group)
-    outcome = set_maxima(np.abs(credit.estimate.outcome), graph.group)
-    magnified = np.where(outcome > 0, np.minimum(largest, outcome), largest) >= FULL_SIZE
-    hit &= magnified & (largest > set_maxima(np.abs(centre(graph.total_reward, groups)), groups))
+    total, final = graph.total_reward, graph.reward[graph.last]
+    close = barely_differ(total) & barely_differ(final) & (spread(final) > 0)
+    largest = set_maxima(np.abs(advantage) * ~graph.invalid, graph.group)
+    hit = close & ~silent_groups(graph) & (largest >= np.maximum(FULL_SIZE, 2 * spread(total)))
     if not hit.any() or credit.options.normalize == "mean":
         return None
     group = np.flatnonzero(hit)[0]
@@ -89,10 +92,9 @@ def _faded_credit(credit: Credit, _advantage: Floats) -> str | None:
     distance = credit.estimate.details.get(DISTANCE)
     if distance is None or credit.options.step_weight == 0:
         return None
-    matters = centre(distance, credit.graph.state) != 0
+    matters = np.abs(centre(distance, credit.graph.state)) >= REAL_PROGRESS
     faded = matters & (np.abs(credit.estimate.step) < FADED * credit.options.step_weight)
-    faded &= np.abs(centre(distance, credit.graph.state)) >= 0.25
-    if faded.sum() <= 0.1 * matters.sum():
+    if faded.sum() <= OFTEN * matters.sum():
         return None
     return (
         f"{faded.sum() / matters.sum():.0%} of the steps that change the distance to the goal got "

@@ -29,6 +29,7 @@ _WORD, _MARK = r"[^\W\d]{1,24}", r"[^\w\n]"
 _BEFORE_NUMBER = re.compile(rf"(?:\b{_WORD}{_MARK}{{0,3}}|^{_MARK}{{0,3}})(?=\d)", re.MULTILINE)
 _AFTER_NUMBER = re.compile(rf"(?<=\d)(?:{_MARK}{{0,3}}{_WORD}\b|[^\w\s.])")
 _LABEL = re.compile(rf"\b{_WORD}[\"']? ?[:=#] ?[\"']?(?=\w)")
+_BEFORE_CODE = re.compile(rf"\b{_WORD}{_MARK}{{1,3}}(?=\w{{0,16}}(?:\d[A-Za-z]|[A-Za-z]\d))")
 
 Kind = Literal["timestamp", "step counter", "value that no two episodes share"]
 
@@ -70,9 +71,9 @@ def find_splitters(graph: StateGraph) -> list[Splitter]:
 
 
 def find_near_pair(graph: StateGraph) -> tuple[str, str] | None:
-    """Where two keys of one group that are `NEAR` alike differ, with a little text around it."""
+    """Where two keys of one group that are `NEAR` alike first differ, with the text around it."""
     from rapidfuzz import fuzz, process
-    from rapidfuzz.distance import Postfix, Prefix
+    from rapidfuzz.distance import Prefix
 
     later = [visit for visit in _sample(graph) if visit.position]
     for visit in later[:SAMPLE_EPISODES]:
@@ -85,10 +86,9 @@ def find_near_pair(graph: StateGraph) -> tuple[str, str] | None:
         if match := process.extractOne(
             visit.key, others, scorer=fuzz.ratio, score_cutoff=100 * NEAR
         ):
-            one, other = visit.key, match[0]
-            start = max(Prefix.similarity(one, other) - 10, 0)
-            tail = max(Postfix.similarity(one, other) - 10, 0)
-            return one[start : len(one) - tail], other[start : len(other) - tail]
+            fork = Prefix.similarity(visit.key, match[0])
+            around = slice(max(fork - 15, 0), fork + 25)
+            return visit.key[around], match[0][around]
     return None
 
 
@@ -133,7 +133,7 @@ def _patterns_in(key: str) -> Iterator[tuple[str, int]]:
             yield rf"(?m)^{_escape(before)}{_NUMBER}", 2
     for after in _AFTER_NUMBER.findall(key):
         yield rf"\b{_NUMBER}{_escape(after)}", 1 if after[-1].isalpha() else 3
-    for label in _LABEL.findall(key):
+    for label in _LABEL.findall(key) + _BEFORE_CODE.findall(key):
         yield rf"\b{_escape(label)}[\w-]+", 4
 
 

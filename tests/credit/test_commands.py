@@ -138,6 +138,17 @@ def test_diagnose_on_alfworld(run):
     report = json.loads(run("diagnose", Path(data) / "alfworld/groups.jsonl", "--json")[1])
     assert report["figures"]["branching_share"] > 0.9
     assert report["key_fix"] is None
+    assert report["ambiguities"][0]["results"] > 1
+
+
+def test_diagnose_names_the_action_with_several_results(run):
+    batch = [episode(f"door {room}", room == "vault") for room in ("vault", "cellar", "cellar")]
+    for line in batch:
+        line["steps"][0]["action"] = "open"
+    assert json.loads(run("diagnose", batch, "--json")[1])["ambiguities"] == [
+        {"group": "g", "state": "door", "action": "open", "tries": 3, "results": 2}
+    ]
+    assert "open: 2 results in 3 tries" in run("diagnose", batch)[1]
 
 
 FORK = [episode("s a b", 8), episode("s a b"), episode("s c", invalid=[0])]

@@ -19,6 +19,7 @@ def test_figures_of_a_worked_batch():
     batch[1]["steps"][2]["action"] = batch[0]["steps"][2]["action"]
     batch += [episode("x", group="h"), episode("x", group="h")]
     figures = health(batch, clip=0.5).figures
+    assert 0 <= figures.pop("aliasing_chance") <= 1
     assert figures == pytest.approx(
         {
             "revisited_share": 9 / 10,
@@ -44,6 +45,12 @@ def test_single_step_episodes_draw_no_warning():
 def test_groups_of_one():
     batch = [episode("s a", 1, group=str(number)) for number in range(5)]
     assert list(health(batch).warnings) == ["lone_episodes"]
+
+
+def test_a_mistyped_group_id():
+    batch = walks(0)
+    batch[0]["group"] += " "
+    assert "such as 'g0 '" in health(batch).warnings["stray_episodes"]
 
 
 def test_only_the_opening_state_repeats():
@@ -81,6 +88,10 @@ DECORATIONS = {
     "session": (
         "no two episodes",
         lambda key, n, t, rng: f"user: {'abcdefghijklmnopqrstuvwx'[n] * 4}\n{key}",
+    ),
+    "short code": (
+        "no two episodes",
+        lambda key, n, t, rng: f"{key} (job {rng.getrandbits(24):06x})",
     ),
     "latency": ("no two episodes", lambda key, n, t, rng: f"{key} (took {rng.random():.5f}s)"),
     "two pieces": ("step counter", lambda key, n, t, rng: f"10:{n:02}:{t:02} Turn {t}: {key}"),
@@ -146,3 +157,24 @@ def test_graphgpo_fades_far_from_the_goal():
 
 def test_huge_rewards():
     assert list(health([episode("s", 2e9), episode("s")]).warnings) == ["huge_rewards"]
+
+
+def doors(seed, *, aliased):
+    """Half the episodes fetch a key that no state shows. The door needs it, or opens by luck."""
+    rng, batch = random.Random(seed), []
+    for number in range(8 * 12):
+        has_key = rng.random() < 0.5
+        opens = has_key if aliased else rng.random() < 0.5
+        path = ["start", "key" if has_key else "yard", "door", "vault" if opens else "cellar"]
+        line = episode(path, opens, group=str(number // 12))
+        line["steps"][2]["action"] = "open"
+        batch.append(line)
+    return batch
+
+
+def test_aliasing_is_told_from_noise():
+    for seed in range(5):
+        aliased, noisy = (health(doors(seed, aliased=flag)) for flag in (True, False))
+        assert min(aliased.figures["ambiguous_share"], noisy.figures["ambiguous_share"]) > 0.2
+        assert list(aliased.warnings) == ["aliasing"]
+        assert noisy.warnings == {}

@@ -18,6 +18,7 @@ _SHARES = {
     "step_credit_share": "of steps get step credit",
     "no_signal_share": "of groups have no signal: every episode earned the same",
     "ambiguous_share": "of repeated actions had more than one result (noise or aliasing)",
+    "aliasing_chance": "chance that a group's keys are aliased",
     "invalid_share": "of steps are invalid",
 }
 
@@ -36,6 +37,7 @@ def diagnose(
         print(json.dumps(dataclasses.asdict(diagnosis)))
     else:
         _print_findings(diagnosis)
+        _print_ambiguities(diagnosis)
         _print_disagreement(diagnosis)
 
 
@@ -61,6 +63,16 @@ def _print_findings(found: "Diagnosis") -> None:
             f"{fix.figures['branching_share']:.0%} at a branching one, and "
             f"{fix.figures['ambiguous_share']:.0%} of repeated actions have more than one result."
         )
+
+
+def _print_ambiguities(found: "Diagnosis") -> None:
+    from stepcredit.credit.wording import excerpt
+
+    if found.ambiguities:
+        stdout.print("\nActions with several results (does the key omit something?)", style="bold")
+    for row in found.ambiguities:
+        stdout.print(f" {excerpt(row.action, 48)}: {row.results} results in {row.tries} tries")
+        stdout.print(f"   at {excerpt(row.state, 72)}")
 
 
 def _print_disagreement(found: "Diagnosis") -> None:
