@@ -36,5 +36,5 @@ class Method(Generic[MethodOptions]):
 
     options: type[MethodOptions]
     estimate: Callable[[StateGraph, MethodOptions], Estimate]
-    reads_actions: bool = False
-    """Whether it tells actions apart. `flat_advantages` then refuses to run without them."""
+    reads_actions: bool = True
+    """Unless this is False, `flat_advantages` refuses to run the method without actions."""

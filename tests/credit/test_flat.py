@@ -107,6 +107,7 @@ def test_tensors_are_accepted():
         ({"observations": [object()] * 4}, "cannot be compared by value"),
         ({"observations": ["s", None, "s", None]}, "`observations` holds None"),
         ({"method": "ecpo"}, "needs `actions`"),
+        ({"method": "adaptive-bepo"}, "needs `actions`"),
         ({"method": "graphgpo"}, "needs 'final_state'"),
     ],
 )

@@ -35,4 +35,4 @@ def estimate(graph: StateGraph, options: EcpoOptions) -> Estimate:
     )
 
 
-METHOD = Method(EcpoOptions, estimate, reads_actions=True)
+METHOD = Method(EcpoOptions, estimate)

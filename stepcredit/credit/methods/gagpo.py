@@ -25,4 +25,4 @@ def estimate(graph: StateGraph, options: GagpoOptions) -> Estimate:
     )
 
 
-METHOD = Method(GagpoOptions, estimate)
+METHOD = Method(GagpoOptions, estimate, reads_actions=False)

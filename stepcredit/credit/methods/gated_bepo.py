@@ -59,4 +59,4 @@ def estimate(graph: StateGraph, options: GatedBepoOptions) -> Estimate:
     )
 
 
-METHOD = Method(GatedBepoOptions, estimate)
+METHOD = Method(GatedBepoOptions, estimate, reads_actions=False)

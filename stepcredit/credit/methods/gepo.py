@@ -83,4 +83,4 @@ def _relevance(graph: StateGraph, encoder: str) -> Floats:
     return cosines.clip(0, 1)
 
 
-METHOD = Method(GepoOptions, estimate)
+METHOD = Method(GepoOptions, estimate, reads_actions=False)

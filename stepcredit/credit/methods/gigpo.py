@@ -16,4 +16,4 @@ def estimate(graph: StateGraph, options: Options) -> Estimate:
     )
 
 
-METHOD = Method(Options, estimate)
+METHOD = Method(Options, estimate, reads_actions=False)

@@ -54,4 +54,4 @@ def _distance_left(graph: StateGraph) -> Floats:
     return np.where(reachable[landing], distance[landing], farthest[graph.group] + 1)
 
 
-METHOD = Method(GraphGpoOptions, estimate)
+METHOD = Method(GraphGpoOptions, estimate, reads_actions=False)

@@ -16,4 +16,4 @@ def estimate(graph: StateGraph, options: GrpoOptions) -> Estimate:
     return Estimate(outcome=outcome_advantage(graph, options), step=np.zeros_like(graph.reward))
 
 
-METHOD = Method(GrpoOptions, estimate)
+METHOD = Method(GrpoOptions, estimate, reads_actions=False)

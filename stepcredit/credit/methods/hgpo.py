@@ -36,4 +36,4 @@ def estimate(graph: StateGraph, options: HgpoOptions) -> Estimate:
     return Estimate(outcome=np.zeros_like(gains), step=total / (weights + EPSILON), details=details)
 
 
-METHOD = Method(HgpoOptions, estimate)
+METHOD = Method(HgpoOptions, estimate, reads_actions=False)

@@ -25,4 +25,4 @@ def estimate(graph: StateGraph, options: RlooOptions) -> Estimate:
     )
 
 
-METHOD = Method(RlooOptions, estimate)
+METHOD = Method(RlooOptions, estimate, reads_actions=False)
