@@ -20,6 +20,7 @@ def fingerprint(answer: Transition, ignore: Sequence[str] = ()) -> dict[str, str
     }
     return {name: strip_key(text, ignore) for name, text in texts.items()} | {
         "the reward": f"{answer.reward:.9g}",
+        "the image": f"{answer.image.key:012x}" if answer.image else "absent",
         "terminated": str(answer.terminated),
         "truncated": str(answer.truncated),
     }

@@ -17,7 +17,7 @@ from stepcredit_protocol.validation import Section, validate
 
 SCHEMA_SECONDS = 30.0
 MAX_MESSAGE_BYTES = 64 * 2**20
-LONGEST_PAUSE = 2.0
+LONGEST_PAUSE = 1.0
 
 _ENVELOPE = {"metadata", "reward", "done"}
 _INFO_KEYS = {"task", "task_id", "category", "legal_actions", "state", "success", "valid", "score"}

@@ -1,0 +1,111 @@
+"""A tool-calling agent: it looks up orders, answers a customer, and a model judges the answer.
+
+The judge is any server with OpenAI's chat API. Name yours in job.yaml. Then, from this folder:
+
+    export JUDGE_API_KEY=...
+    stepcredit train job.yaml
+"""
+
+import json
+import re
+from pathlib import Path
+
+import httpx
+
+TOOL_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+SYSTEM = "You work at a shop's support desk. Look up the facts, then answer in one sentence."
+QUESTION = """A customer asked: {request}
+The correct answer is: {answer}
+The support desk replied: {reply}
+Does the reply give the correct answer? Say only yes or no."""
+
+
+def tool(name, description, argument):
+    properties = {argument: {"type": "string"}}
+    parameters = {"type": "object", "properties": properties, "required": [argument]}
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+TOOLS = [
+    tool("find_orders", "List the ids of a customer's orders.", "customer"),
+    tool("get_order", "Give an order's item, status and price.", "order_id"),
+]
+
+
+def read_tasks(path):
+    """Each split's tasks, from a JSON Lines file."""
+    splits = {}
+    for number, line in enumerate(Path(path).read_bytes().splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            task = json.loads(line)
+            fields = {key: task[key] for key in ("id", "customer", "request", "answer", "orders")}
+            splits.setdefault(task["split"], []).append(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{path}, line {number}: not a task in UTF-8: {error!r}") from None
+    return splits
+
+
+class SupportDesk:
+    def __init__(self, tasks, judge_url, judge_model, api_key):
+        self.splits = read_tasks(tasks)
+        self.judge_url, self.judge_model, self.api_key = judge_url, judge_model, api_key
+
+    def num_tasks(self, split):
+        return len(self.splits.get(split, []))
+
+    def reset(self, seed=None, options=None):
+        self.task = self.splits[options["split"]][seed]
+        self.facts, self.reply = set(), None
+        request = f"I am {self.task['customer']}. {self.task['request']}"
+        info = {"task_id": self.task["id"], "system": SYSTEM, "tools": TOOLS, "state": self.state()}
+        return [{"role": "user", "content": request}], info
+
+    def step(self, action):
+        """With `agent.actions: raw`, the action is the whole reply: tool calls, or the answer."""
+        calls = TOOL_CALL.findall(action)
+        if not calls:
+            self.reply = action
+            return [], 0.0, True, False, {"state": "answered"}
+        results = [self.call(text) for text in calls]
+        self.facts.update(result for result in results if result)
+        messages = [{"role": "tool", "content": result or "Bad call."} for result in results]
+        return messages, 0.0, False, False, {"state": self.state(), "valid": all(results)}
+
+    def finish(self, reason):
+        """If this raises, it is called again. A judge's outage never becomes a reward of 0."""
+        if not self.reply:
+            return 0.0, {"success": False}
+        question = QUESTION.format(reply=self.reply, **self.task)
+        response = httpx.post(
+            f"{self.judge_url}/chat/completions",
+            headers={"Authorization": f"Bearer {self.api_key}"},
+            json={"model": self.judge_model, "messages": [{"role": "user", "content": question}]},
+            timeout=60,
+        )
+        said = response.raise_for_status().json()["choices"][0]["message"]["content"]
+        verdict = re.match(r"\W*(yes|no)\b", said.lower())
+        if not verdict:
+            raise ValueError(f"The judge said neither yes nor no: {said!r}")
+        correct = verdict[1] == "yes"
+        return float(correct), {"success": correct}
+
+    def state(self):
+        """What the agent knows. Two conversations that found the same facts are in one state."""
+        return json.dumps(sorted(self.facts))
+
+    def call(self, text):
+        """A tool's result, or None if the call is wrong."""
+        orders = self.task["orders"]
+        try:
+            call = json.loads(text)
+        except ValueError:
+            return None
+        match call:
+            case {"name": "find_orders", "arguments": {"customer": str(customer)}}:
+                return json.dumps(list(orders) if customer == self.task["customer"] else [])
+            case {"name": "get_order", "arguments": {"order_id": str(key)}} if key in orders:
+                return json.dumps({key: orders[key]})
+        return None
