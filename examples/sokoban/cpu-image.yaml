@@ -1,6 +1,9 @@
 # Sokoban as images, small enough for a CPU. Needs the vision extra, and no data.
 name: sokoban-image-cpu
-model: {name: HuggingFaceTB/SmolVLM-256M-Instruct, lora_rank: 16}
+model:
+  name: HuggingFaceTB/SmolVLM-256M-Instruct
+  lora_rank: 16
+  image_kwargs: {do_image_splitting: false}  # One tile of 64 tokens is plenty for 96 × 96 pixels.
 env:
   name: sokoban
   options: {render: image, size: 5, max_steps: 3}

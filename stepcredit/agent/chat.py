@@ -45,7 +45,7 @@ class Chat:
             )
         self.context: int | None = config.get("text_config", config).get("max_position_embeddings")
         marker = config.get("image_token_id", config.get("image_token_index"))
-        self._marker = "" if marker is None else self.tokenizer.convert_ids_to_tokens(marker)
+        self._marker = "" if marker is None else str(self.tokenizer.convert_ids_to_tokens(marker))
         self.end = self._end_of_turn()
         listed = _settings(folder / "generation_config.json").get("eos_token_id")
         ends = {self.end, self.tokenizer.eos_token_id}
@@ -89,7 +89,8 @@ class Chat:
         images = [m["image"] for m in messages if isinstance(m.get("image"), Image)]
         if not images:
             return tokens
-        marker, spliced = self.image_format.marker, []
+        marker = self.image_format.marker
+        spliced: list[int] = []
         if tokens.count(marker) != len(images):
             raise InputError(f"The chat template of {self._spec.name!r} does not show images.")
         for token in tokens:

@@ -41,7 +41,7 @@ class TransformersEngine:
         async with self._entrance:
             if not decoding.queries:
                 return self._reply(decoding)
-            reply = self._waiting[decoding] = asyncio.get_running_loop().create_future()
+            reply = self._waiting[decoding] = asyncio.Future[Reply]()
             if self._serving is None or self._serving.done():
                 self._serving = asyncio.create_task(self._serve())
         return await reply

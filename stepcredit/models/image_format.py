@@ -31,9 +31,10 @@ class ImageFormat:
         from transformers import AutoConfig
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
+        options: dict[str, Any] = spec.image_kwargs
         try:
             self.processor: Any = AutoImageProcessor.from_pretrained(
-                self._folder, trust_remote_code=False, **spec.image_kwargs
+                self._folder, trust_remote_code=False, **options
             )
         except Exception as error:
             raise InputError(

@@ -33,7 +33,7 @@ class _OneDnnLinear(nn.Linear):
             return _product(input, self.weight, self.bias)
         if self.weight.requires_grad:
             return super().forward(input)
-        result: Tensor = _FrozenProduct.apply(input, self.weight, self.bias)
+        result: Tensor = _FrozenProduct.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return result
 
 

@@ -129,7 +129,7 @@ def _dtype(spec: ModelSpec, device: torch.device) -> torch.dtype:
 def _load(name: str, dtype: torch.dtype) -> Any:
     folder = model_folder(name)
     try:
-        kind = AutoModelForImageTextToText if takes_images(folder) else AutoModelForCausalLM
+        kind: Any = AutoModelForImageTextToText if takes_images(folder) else AutoModelForCausalLM
         model, report = kind.from_pretrained(
             folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )

@@ -35,7 +35,7 @@ class RunStore:
             url, decode_responses=True, socket_timeout=10, socket_connect_timeout=10
         )
         self.redis.set(keys.FORMAT, keys.STORE_FORMAT, nx=True)
-        if (found := int(self.redis.get(keys.FORMAT))) > keys.STORE_FORMAT:
+        if (found := int(self.redis.get(keys.FORMAT) or 0)) > keys.STORE_FORMAT:
             raise StepcreditError(
                 f"This Redis holds stepcredit format {found}, and this release reads up to "
                 f"format {keys.STORE_FORMAT}. Upgrade stepcredit."

@@ -8,6 +8,7 @@ import site
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -30,7 +31,7 @@ def connected_ray(address: str | None, scratch: Path, logs: Path) -> Iterator[No
         os.environ.update(_local_environment(scratch, user_home))
     import ray
 
-    local = {
+    local: dict[str, Any] = {
         "include_dashboard": False,
         "_temp_dir": str(scratch),
         # Only one update's episodes and one version of the weights are in it at a time.
@@ -72,6 +73,8 @@ def _local_environment(scratch: Path, user_home: str) -> dict[str, str]:
         # Without this, Ray swaps 127.0.0.1 for the machine's own address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "GLOO_SOCKET_IFNAME": "lo",
+        # At Ray's default of 15, any busy program starves the trainer until its lease expires.
+        "RAY_worker_niceness": "0",
     }
 
 

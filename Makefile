@@ -1,0 +1,62 @@
+# Every target builds .venv from the lock file first. They need only Python 3.11+ and make.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+DEV_EXTRAS := train,vision,webshop,parquet,dev
+TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct HuggingFaceTB/SmolVLM-256M-Instruct \
+	sentence-transformers/all-MiniLM-L6-v2
+
+.PHONY: demo setup test test-slow test-gpu lint bench lock
+
+demo: .venv/has-train
+	$(BIN)/stepcredit demo $(ARGS)
+
+setup: .venv/has-dev
+
+test: .venv/has-dev
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+# The tests themselves stay offline, so their models are downloaded first.
+test-slow: .venv/has-dev .venv/has-alfworld .venv-envs/has-envs
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -m tests.fetch_models $(TEST_MODELS)
+	STEPCREDIT_TEST_ENVS_VENV=.venv-envs $(BIN)/pytest -m slow $(ARGS)
+
+test-gpu: .venv/has-dev
+	$(BIN)/pytest -m gpu $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Pins what .venv holds. To upgrade a package, install the new version there first.
+lock:
+	{ echo "# Versions for development and CI, used as pip constraints. Written by \`make lock\`."; \
+	  $(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//'; } > requirements.lock
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stepcredit needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-train: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --editable '.[train]'
+	touch $@
+
+.venv/has-dev: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --editable '.[$(DEV_EXTRAS)]'
+	touch $@ .venv/has-train
+
+# ALFWorld's planner is compiled from C++, which takes about 5 minutes.
+.venv/has-alfworld: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --editable '.[alfworld]'
+	touch $@
+
+# The real OpenEnv server and GEM, which only the tests need.
+.venv-envs/has-envs: pyproject.toml tests/envs/requirements.txt
+	$(PYTHON) -m venv .venv-envs
+	.venv-envs/bin/python -m pip install --quiet --requirement tests/envs/requirements.txt --editable .
+	touch $@
