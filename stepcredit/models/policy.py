@@ -102,7 +102,9 @@ class Policy:
         if self.vision is not None:
             linear = {layer for layer in self.decoder.modules() if isinstance(layer, nn.Linear)}
             targets = [name for name, layer in self.model.named_modules() if layer in linear]
-        config = LoraConfig(r=rank, lora_alpha=rank, target_modules=targets, task_type="CAUSAL_LM")
+        config = LoraConfig(
+            r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM"
+        )
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             adapter = get_peft_model(self.model, config)
