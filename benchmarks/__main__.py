@@ -8,7 +8,7 @@ import sys
 
 from stepcredit_protocol.errors import suggest
 
-NAMES = ["credit", "learner"]
+NAMES = ["alfworld", "collection", "credit", "learner", "webshop"]
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Mapping
-from importlib.metadata import entry_points
 from typing import Any
 from urllib.parse import quote
 
@@ -24,6 +23,8 @@ BUILT_IN = {
 
 def registered() -> dict[str, str]:
     """Each environment's name and its `module:Class`, plug-ins included."""
+    from importlib.metadata import entry_points  # Slow to import, for a process that needs none.
+
     return {point.name: point.value for point in entry_points(group="stepcredit.envs")} | BUILT_IN
 
 
@@ -31,7 +32,7 @@ def env_reference(name: str) -> str:
     """The `module:Class` that `name` stands for. Imports nothing."""
     if ":" in name:
         return name
-    known = registered()
+    known = BUILT_IN if name in BUILT_IN else registered()
     if name not in known:
         raise InputError(
             f"env.name: unknown environment {name!r}. {suggest(name, known)} "
