@@ -16,6 +16,7 @@ _y, _x = np.abs(_row - (TILE - 1) / 2), np.abs(_column - (TILE - 1) / 2)
 _square, _circle = np.maximum(_x, _y), np.hypot(_x, _y)
 
 _FLOOR: _Layer = (_square < TILE, (235, 232, 222))
+_SEAMS: _Layer = ((_row == 0) | (_column == 0), (205, 202, 192))
 _BRICKS: _Layer = (_square < TILE, (70, 70, 78))
 _MORTAR: _Layer = ((_row % 8 == 0) | ((_column + _row // 8 * 8) % TILE == 4), (40, 40, 46))
 _TARGET: _Layer = (_square > 6, (220, 30, 30))
@@ -36,12 +37,12 @@ def _paint(*layers: _Layer) -> Image:
 
 _SPRITES = {
     "#": _paint(_BRICKS, _MORTAR),
-    "_": _paint(_FLOOR),
-    "O": _paint(_FLOOR, _TARGET, _SPOT),
-    "X": _paint(_FLOOR, _BOX, _BRACES),
-    "√": _paint(_FLOOR, _TARGET, _PLACED_BOX, _BRACES),
-    "P": _paint(_FLOOR, _PLAYER, _EYES),
-    "S": _paint(_FLOOR, _TARGET, _PLAYER, _EYES),
+    "_": _paint(_FLOOR, _SEAMS),
+    "O": _paint(_FLOOR, _SEAMS, _TARGET, _SPOT),
+    "X": _paint(_FLOOR, _SEAMS, _BOX, _BRACES),
+    "√": _paint(_FLOOR, _SEAMS, _TARGET, _PLACED_BOX, _BRACES),
+    "P": _paint(_FLOOR, _SEAMS, _PLAYER, _EYES),
+    "S": _paint(_FLOOR, _SEAMS, _TARGET, _PLAYER, _EYES),
 }
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import RootModel
+from pydantic import Field, RootModel
 
 from stepcredit.envs.support.json_stream import json_members, json_values
 from stepcredit.envs.support.records import Record, parse
@@ -34,7 +34,7 @@ class _Instructions(RootModel[list[_Instruction]]):
 
 class _ListedGoal(Record):
     asin: str
-    instruction_text: str
+    instruction_text: str = Field(min_length=1)
     attributes: list[str]
     goal_options: dict[str, str] | list[str]
     price_upper: float

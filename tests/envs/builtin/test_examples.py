@@ -51,6 +51,12 @@ def test_every_example_job_is_valid(name):
         check_env_options(job.env.name, job.env.options)
 
 
+def test_the_alfworld_prompt_keeps_the_papers_order():
+    text = prompt_after("alfworld", make_env("errand"), ["first", "second", "third"])
+    assert in_order(text, "Move the", "so far: 3", "second", "third", "step 4", "go to", "<think>")
+    assert "first" not in text
+
+
 def test_the_webshop_prompt_gives_the_instruction_once(tmp_path):
     env = make_env("webshop", data=write_shop(tmp_path))
     assert "\nsearch[<your words>]\n" in prompt_after("webshop", env, [])

@@ -303,6 +303,8 @@ def test_bad_goals_are_named(visit):
         visit(GOAL | {"asin": "HAT"})
     with pytest.raises(InputError, match="g, line 1: The key 'instruction_text' is required"):
         visit({"asin": "MUG"})
+    with pytest.raises(InputError, match="g, line 1: instruction_text"):
+        visit(GOAL | {"instruction_text": ""})
 
 
 def test_a_damaged_or_unwritable_cache_is_named(tmp_path, monkeypatch):
