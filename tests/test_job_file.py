@@ -44,16 +44,16 @@ def test_a_resolved_job_resolves_to_itself():
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-        lambda text: text.replace("2.0e-4", "2e-4").encode(),
+        lambda text: text.replace("3.0e-4", "3e-4").encode(),
         lambda text: f"---\n{text}resources:\n".encode(),
         lambda text: json.dumps(parse_document(text, ""), indent="\t").encode("utf-8-sig"),
     ],
-    ids=["bom", "crlf", "utf-16", "2e-4", "empty section", "json with tabs"],
+    ids=["bom", "crlf", "utf-16", "3e-4", "empty section", "json with tabs"],
 )
 def test_files_as_people_save_them(read, save):
     job = read(save(DEMO_JOB.read_text()))
     assert job == read_job(DEMO_JOB)
-    assert job.train.learning_rate == 0.0002
+    assert job.train.learning_rate == 0.0003
 
 
 def test_scalars_are_what_they_look_like():
