@@ -13,7 +13,7 @@ agent:
   history: 0
   max_steps: 2
   max_reply_tokens: 24
-  # So small a model keeps to the tags only when it is shown examples.
+  # So small a model needs examples of the tags, and even then seldom keeps to them at first.
   prompt: |
     Question: What is the symbol of zinc?
     Reply: <search>zinc symbol</search>
@@ -29,5 +29,5 @@ agent:
     Reply:
 credit: {method: gated-bepo, invalid_penalty: 0.1}
 rollout: {groups: 2, group_size: 8}
-train: {updates: 40, learning_rate: 2.0e-4, kl: 0, entropy: 0}
+train: {updates: 40, learning_rate: 2.0e-4, kl: 0}
 eval: {tasks: all, every: 20, temperature: 0}

@@ -102,7 +102,7 @@ def test_sokoban_trains(tmp_path):
 
 @pytest.mark.slow
 def test_search_qa_trains_and_reports_by_source(tmp_path):
-    evaluations = one_update("search-qa", tmp_path, "rollout.group_size=8")
+    evaluations = one_update("search-qa", tmp_path, "agent.max_reply_tokens=12")
     assert set(evaluations[-1]["categories"]) == {"symbols", "numbers"}
 
 
