@@ -9,8 +9,10 @@ The judge is any server with OpenAI's chat API. Name yours in job.yaml. Then, fr
 import json
 import re
 from pathlib import Path
+from typing import Literal
 
 import httpx
+from pydantic import BaseModel
 
 TOOL_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 SYSTEM = "You work at a shop's support desk. Look up the facts, then answer in one sentence."
@@ -33,18 +35,26 @@ TOOLS = [
 ]
 
 
+class Task(BaseModel, str_min_length=1, coerce_numbers_to_str=True):
+    id: str
+    split: Literal["train", "eval"]
+    customer: str
+    request: str
+    answer: str
+    orders: dict[str, dict]
+
+
 def read_tasks(path):
     """Each split's tasks, from a JSON Lines file."""
-    splits = {}
+    splits = {"train": [], "eval": []}
     for number, line in enumerate(Path(path).read_bytes().splitlines(), 1):
         if not line.strip():
             continue
         try:
-            task = json.loads(line)
-            fields = {key: task[key] for key in ("id", "customer", "request", "answer", "orders")}
-            splits.setdefault(task["split"], []).append(fields)
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path}, line {number}: not a task in UTF-8: {error!r}") from None
+            task = Task.model_validate_json(line.decode("utf-8-sig"))
+        except ValueError as error:
+            raise ValueError(f"{path}, line {number}: {error}") from None
+        splits[task.split].append(task.model_dump())
     return splits
 
 

@@ -10,8 +10,10 @@ import pytest
 from stepcredit.agent.chat import Chat
 from stepcredit.agent.player import Player
 from stepcredit.agent.trajectory import Assignment
+from stepcredit.envs import make_env
 from stepcredit.jobs import read_job
 from stepcredit.sampling import Reply
+from stepcredit_protocol.errors import InputError
 from tests.support import ROOT, run_cli
 
 FOLDER = ROOT / "examples/support_desk"
@@ -110,3 +112,11 @@ def test_the_job_trains_and_stores_no_secret(tiny_model, judge, tmp_path):
     assert record["updates"][0]["episodes"]["played"] == 4
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert [path for path in files if KEY.encode() in path.read_bytes()] == []
+
+
+def test_a_task_in_an_unknown_split_is_refused(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    tasks = tmp_path / "tasks.jsonl"
+    tasks.write_text(f"{json.dumps(TASK)}\n{json.dumps(TASK | {'split': 'TRAIN'})}\n")
+    with pytest.raises(InputError, match=r"tasks\.jsonl, line 2: .*'train' or 'eval'"):
+        make_env("support_desk:SupportDesk", tasks=tasks, judge_url="", judge_model="", api_key="")
