@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 DEV_EXTRAS := train,vision,webshop,parquet,dev
 TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct HuggingFaceTB/SmolVLM-256M-Instruct \
 	sentence-transformers/all-MiniLM-L6-v2
@@ -14,15 +15,15 @@ demo: .venv/has-train
 setup: .venv/has-dev
 
 test: .venv/has-dev
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 # The tests themselves stay offline, so their models are downloaded first.
 test-slow: .venv/has-dev .venv/has-alfworld .venv-envs/has-envs
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -m tests.fetch_models $(TEST_MODELS)
-	STEPCREDIT_TEST_ENVS_VENV=.venv-envs $(BIN)/pytest -m slow $(ARGS)
+	STEPCREDIT_TEST_ENVS_VENV=.venv-envs $(PYTEST) -m slow $(ARGS)
 
 test-gpu: .venv/has-dev
-	$(BIN)/pytest -m gpu $(ARGS)
+	$(PYTEST) -m gpu $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -40,7 +41,7 @@ lock:
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stepcredit needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
 
 .venv/has-train: pyproject.toml requirements.lock | $(BIN)/python
 	$(INSTALL) --editable '.[train]'
@@ -51,7 +52,7 @@ $(BIN)/python:
 	touch $@ .venv/has-train
 
 # ALFWorld's planner is compiled from C++, which takes about 5 minutes.
-.venv/has-alfworld: pyproject.toml requirements.lock | $(BIN)/python
+.venv/has-alfworld: .venv/has-dev
 	$(INSTALL) --editable '.[alfworld]'
 	touch $@
 

@@ -8,7 +8,7 @@ import sys
 
 from stepcredit_protocol.errors import suggest
 
-NAMES = ["alfworld", "collection", "credit", "learner", "webshop"]
+NAMES = ["alfworld", "collection", "credit", "demo", "learner", "webshop"]
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ gets the same weights and the same batch, and trains on it as padded rows.
 import asyncio
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from stepcredit.agent.player import Player
@@ -22,7 +23,8 @@ BATCHES = 5
 
 
 def run() -> dict[str, Any]:
-    pairs = asyncio.run(_measure())
+    with ThreadPoolExecutor(1) as thread:  # One thread for all torch work, as in an actor.
+        pairs = asyncio.run(_measure(thread))
     trees, rows = ([pair[side] for pair in pairs] for side in (0, 1))
     tree_seconds, row_seconds = (statistics.fmean(s for s, _ in side) for side in (trees, rows))
     return {
@@ -40,25 +42,26 @@ def run() -> dict[str, Any]:
 Timed = tuple[float, LearnReport]
 
 
-async def _measure() -> list[tuple[Timed, Timed]]:
-    job = read_job(DEMO_JOB)
-    player, engine, trees = Player(job), TransformersEngine(job), Learner(job)
-    rows = Learner(read_job(DEMO_JOB, ["train.share_prefixes=false"]))
-    schedule = Schedule(job, await player.survey(splits_of(job)))
+async def _measure(thread: ThreadPoolExecutor) -> list[tuple[Timed, Timed]]:
+    job, padded = read_job(DEMO_JOB), read_job(DEMO_JOB, ["train.share_prefixes=false"])
+    player, engine = Player(job), TransformersEngine(job, thread)
+    trees, rows = thread.map(Learner, [job, padded])
+    schedule = Schedule(job, (await player.survey(splits_of(job))).task_counts)
     stride, pairs = job.train.updates // BATCHES, []
     for update in range(1, job.train.updates + 1):
         playing = (player.play(episode, engine.generate) for episode in schedule.training(update))
         batch = build_batch(await asyncio.gather(*playing), job.credit)
         if update % stride == stride // 2:
-            assign(rows.policy, trees.policy.trainable())
+            thread.submit(assign, rows.policy, trees.policy.trainable()).result()
             rows.version = trees.version
-            pairs.append((_timed(trees, batch), _timed(rows, batch)))
-            print(f"update {update}: trees {pairs[-1][0][0]:.2f} s, rows {pairs[-1][1][0]:.2f} s")
+            tree, row = thread.map(_timed, [trees, rows], [batch, batch])
+            pairs.append((tree, row))
+            print(f"update {update}: trees {tree[0]:.2f} s, rows {row[0]:.2f} s")
             if len(pairs) == BATCHES:
                 break
         else:
-            trees.update(batch.credited)
-        await engine.load(pack_weights(trees.policy, update))
+            thread.submit(trees.update, batch.credited).result()
+        await engine.load(thread.submit(pack_weights, trees.policy, update).result())
     await player.close()
     return pairs
 

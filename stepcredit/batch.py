@@ -6,9 +6,8 @@ from statistics import fmean
 
 from stepcredit.agent.trajectory import Outcome, Trajectory
 from stepcredit.credit import assign_credit
-from stepcredit.credit.health import check_batch
+from stepcredit.credit.health import Health, check_batch
 from stepcredit.sampling import CreditedStep
-from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import CreditSpec
 from stepcredit_protocol.records import EpisodeCounts, StepCounts
 
@@ -18,8 +17,8 @@ INVALID_SHARE = 0.5
 
 @dataclass(frozen=True, slots=True)
 class BatchReport:
-    success_rate: float
-    reward: float
+    success_rate: float | None
+    reward: float | None
     step_credit_share: float
     credit: dict[str, float]
     episodes: EpisodeCounts
@@ -38,25 +37,17 @@ class Batch:
     report: BatchReport
 
 
-def played(outcomes: Sequence[Outcome]) -> list[Trajectory]:
-    """The trajectories among `outcomes`, of which there has to be one."""
-    trajectories = [outcome.trajectory for outcome in outcomes if outcome.trajectory]
-    if not trajectories:
-        raise StepcreditError(
-            f"All {len(outcomes)} episodes failed. The last cause: {outcomes[-1].failures[-1]}"
-        )
-    return trajectories
-
-
 def build_batch(outcomes: Sequence[Outcome], spec: CreditSpec) -> Batch:
-    trajectories = played(outcomes)
+    trajectories = [outcome.trajectory for outcome in outcomes if outcome.trajectory]
     episodes = [trajectory.episode for trajectory in trajectories]
-    credit = assign_credit(episodes, spec.method, **spec.options)
-    health = check_batch(episodes, credit)
-    credited = [
-        [CreditedStep(*pair) for pair in zip(trajectory.samples, values.tolist(), strict=True)]
-        for trajectory, values in zip(trajectories, credit.advantages, strict=True)
-    ]
+    credited, share, health = [], 0.0, Health({}, {})
+    if episodes:
+        credit = assign_credit(episodes, spec.method, **spec.options)
+        share, health = credit.step_credit_share, check_batch(episodes, credit)
+        credited = [
+            [CreditedStep(*pair) for pair in zip(trajectory.samples, values.tolist(), strict=True)]
+            for trajectory, values in zip(trajectories, credit.advantages, strict=True)
+        ]
     counts = EpisodeCounts(
         played=len(trajectories),
         retried=sum(len(o.failures) - (o.trajectory is None) for o in outcomes),
@@ -72,13 +63,13 @@ def build_batch(outcomes: Sequence[Outcome], spec: CreditSpec) -> Batch:
         trimmed=sum(trajectory.trimmed for trajectory in trajectories),
     )
     report = BatchReport(
-        success_rate=fmean(trajectory.succeeded for trajectory in trajectories),
-        reward=fmean(trajectory.reward for trajectory in trajectories),
-        step_credit_share=credit.step_credit_share,
+        success_rate=fmean(t.succeeded for t in trajectories) if episodes else None,
+        reward=fmean(t.reward for t in trajectories) if episodes else None,
+        step_credit_share=share,
         credit=health.figures,
         episodes=counts,
         steps=steps,
-        env_seconds=fmean(trajectory.env_seconds for trajectory in trajectories),
+        env_seconds=fmean(t.env_seconds for t in trajectories) if episodes else 0.0,
         warnings=health.warnings | _losses(outcomes, counts, steps),
     )
     return Batch(trajectories, credited, report)
@@ -95,6 +86,8 @@ def _losses(
             f"{episodes.retried} attempts were retried and {episodes.left_out} of "
             f"{len(outcomes)} episodes were left out. The last cause: {causes[-1]}"
         )
+    if not episodes.played:
+        return warnings
     if episodes.overflowed >= LOST_SHARE * episodes.played:
         warnings["overflowed"] = (
             f"{episodes.overflowed} of {episodes.played} episodes ended early because an "

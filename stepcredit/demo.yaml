@@ -6,5 +6,5 @@ env: {name: errand}
 agent: {actions: choice, history: 0}
 credit: {method: gated-bepo}
 rollout: {groups: 1, group_size: 16}
-train: {updates: 200, learning_rate: 3.0e-4, kl: 0, entropy: 0.5, checkpoint_every: 20}
-eval: {tasks: 128, every: 50}
+train: {updates: 160, learning_rate: 3.0e-4, kl: 0, entropy: 0.5, checkpoint_every: 20}
+eval: {tasks: 128, every: 40}

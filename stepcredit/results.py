@@ -8,9 +8,10 @@ from statistics import fmean
 from typing import Any
 
 from stepcredit.agent.trajectory import Outcome, Trajectory
-from stepcredit.batch import Batch, played
+from stepcredit.batch import Batch
 from stepcredit.images import Image
 from stepcredit.storage import write_file
+from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.records import CategoryResult, EvalRecord
 from stepcredit_protocol.rollout import ROLLOUT_FORMAT
 
@@ -24,7 +25,12 @@ def save_batch(batch: Batch, update: int, url: str) -> None:
 
 
 def save_evaluation(outcomes: Sequence[Outcome], update: int, url: str) -> EvalRecord:
-    trajectories = played(outcomes)
+    trajectories = [outcome.trajectory for outcome in outcomes if outcome.trajectory]
+    if not trajectories:
+        raise StepcreditError(
+            f"All {len(outcomes)} episodes of an evaluation failed. "
+            f"The last cause: {outcomes[-1].failures[-1]}"
+        )
     _write([_line(trajectory, update) for trajectory in trajectories], trajectories, url)
     scores = [t.episode.score for t in trajectories if t.episode.score is not None]
     categories = defaultdict(list)

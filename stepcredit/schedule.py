@@ -1,6 +1,7 @@
 """Which episodes a run plays. It depends on the job alone, never on timing or worker count."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +17,14 @@ TRAIN = "train"
 # ignores the split, and below 2**31, which every generator accepts.
 FIRST_TRAIN_SEED = 2**24
 _SEED_LIMIT = 2**31
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """What trying the environment before training has shown."""
+
+    task_counts: dict[str, int | None]
+    warnings: list[str]
 
 
 def splits_of(job: JobSpec) -> list[str]:

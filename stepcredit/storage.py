@@ -8,6 +8,7 @@ from pathlib import Path
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from safetensors import SafetensorError
 
 
 def write_file(url: str, data: bytes) -> None:
@@ -23,6 +24,13 @@ def read_file(url: str) -> bytes:
 @contextmanager
 def writing_folder(url: str) -> Iterator[Path]:
     """A local folder whose files are durable at `url` once the block has ended."""
+    try:
+        yield from _folder_to_write(url)
+    except SafetensorError as error:  # This is how safetensors reports a full disk.
+        raise OSError(f"Cannot write {url}: {error}") from error
+
+
+def _folder_to_write(url: str) -> Iterator[Path]:
     filesystem, path = fsspec.url_to_fs(url)
     if not _local(url):
         with tempfile.TemporaryDirectory() as staging:

@@ -8,6 +8,8 @@ from tests.support import make_model
 os.environ.update(
     HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_PROGRESS_BARS="1"
 )
+# Two test processes share the cores, and threads that spin would starve the other one.
+os.environ["OMP_WAIT_POLICY"] = "passive"
 for name in ("STEPCREDIT_TOKEN", "STEPCREDIT_URL", "STEPCREDIT_HOME"):
     os.environ.pop(name, None)
 

@@ -95,6 +95,8 @@ def test_scalars_are_what_they_look_like():
         ("seed: 1\nseed: 2", "line 4.*'seed' appears twice"),
         ("train: {updates: 3", "line 3: not valid YAML"),
         ("name: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("name: !!bool maybe", "does not fit its !! tag"),
+        ("seed: 99999999999999999999999", "seed: should be less than"),
         ("a: &a [*a]", "nests deeper"),
     ],
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stepcredit.agent.trajectory import Assignment, Outcome
-from stepcredit.schedule import splits_of
+from stepcredit.schedule import Survey, splits_of
 from stepcredit_actors.calls import RoleLost, answer
 from stepcredit_actors.env_worker import EnvWorker
 from stepcredit_actors.placement import Placement
@@ -29,12 +29,14 @@ class Collector:
         self._replicas = replicas
         self._workers = [self._spawn(number) for number in range(job.resources.env_workers)]
         self._load = [0] * len(self._workers)
+        self._replaying: set[Assignment] = set()
         self._seats = asyncio.Semaphore(job.rollout.max_concurrent_episodes)
 
-    async def survey(self) -> dict[str, int | None]:
+    async def survey(self) -> Survey:
         await asyncio.gather(*(worker.started for worker in self._workers))
         pending = self._workers[0].actor.survey.remote(splits_of(self._job))
-        return dict(await answer(ROLE, pending))
+        survey: Survey = await answer(ROLE, pending)
+        return survey
 
     async def collect(self, assignments: Sequence[Assignment]) -> list[Outcome]:
         """Each episode advances on its own. The result is in the order given."""
@@ -51,22 +53,25 @@ class Collector:
                 return await self._play_on(number, assignment)
             finally:
                 self._load[number] -= 1
+                self._replaying.discard(assignment)
 
     async def _play_on(self, number: int, assignment: Assignment) -> Outcome:
         deaths: list[str] = []
         while len(deaths) < WORKER_TRIES:
             worker = self._workers[number]
             await worker.started
+            # Any episode may have killed a worker, so its episodes are replayed in processes of
+            # their own. New ones run apart too meanwhile, or they could spoil those replays.
+            isolated = bool(self._replaying)
             try:
-                # Any episode may have killed the worker, so each is replayed in its own process.
-                outcome: Outcome = await answer(
-                    ROLE, worker.actor.play.remote(assignment, bool(deaths))
-                )
+                pending = worker.actor.play.remote(assignment, isolated)
+                outcome: Outcome = await answer(ROLE, pending)
                 return replace(outcome, failures=(*deaths, *outcome.failures))
             except RoleLost as error:
                 if error.role != ROLE:
                     raise
                 deaths.append(str(error))
+                self._replaying.add(assignment)
                 if self._workers[number] is worker:
                     self._workers[number] = self._spawn(number)
         return Outcome(assignment, None, tuple(deaths))

@@ -5,6 +5,7 @@ from typing import Any
 
 from stepcredit.agent.trajectory import Assignment, Outcome
 from stepcredit.sampling import Reply, Request
+from stepcredit.schedule import Survey
 from stepcredit_actors.calls import answer
 from stepcredit_actors.process import prepare_process
 from stepcredit_protocol.job import JobSpec
@@ -18,7 +19,7 @@ class EnvWorker:
         self._player = Player(job)
         self._replicas = replicas
 
-    async def survey(self, splits: Sequence[str]) -> dict[str, int | None]:
+    async def survey(self, splits: Sequence[str]) -> Survey:
         return await self._player.survey(splits)
 
     async def play(self, assignment: Assignment, isolated: bool) -> Outcome:

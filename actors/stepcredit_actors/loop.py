@@ -18,9 +18,11 @@ from stepcredit.schedule import Schedule
 from stepcredit.storage import remove_folder
 from stepcredit_actors.store.lease import Lease
 from stepcredit_actors.team import Team
+from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.records import SavedFile, Seconds, UpdateRecord
 
+MAX_EMPTY_UPDATES = 3
 MAX_LOGPROB_GAP = 0.05
 """Well above bfloat16's rounding. A larger gap means that the two disagree on the model."""
 
@@ -32,11 +34,15 @@ class TrainingLoop:
         self._lease = lease
         self._folder = folder
         self._warned: set[str] = set()
+        self._empty_updates = 0
 
     async def run(self) -> str:
         """Train from the last checkpoint to the end. Returns where the final model is."""
         job, team = self._job, self._team
-        schedule = Schedule(job, await team.survey())
+        survey = await team.survey()
+        schedule = Schedule(job, survey.task_counts)
+        for warning in survey.warnings:
+            self._lease.log("warning", warning)
         done = await self._start()
         if done == 0:
             await self._evaluate(schedule, 0)
@@ -46,11 +52,17 @@ class TrainingLoop:
             newest = min(update + job.rollout.max_staleness, job.train.updates)
             for ahead in range(update + len(collecting), newest + 1):
                 collecting.append(asyncio.create_task(self._collect(schedule, ahead)))
-            await self._update(update, *await collecting.popleft())
+            outcomes, seconds = await collecting.popleft()
+            self._check_played(outcomes)
+            await self._update(update, outcomes, seconds)
             await self._evaluate(schedule, update)
             await self._checkpoint(update)
 
-        await team.finish(model := f"{self._folder}/model")
+        await team.export(model := f"{self._folder}/model")
+        try:
+            await team.close()
+        except StepcreditError as error:
+            self._lease.log("warning", f"Closing the environments failed. {error}")
         return model
 
     async def _start(self) -> int:
@@ -67,6 +79,16 @@ class TrainingLoop:
         started = time.perf_counter()
         outcomes = await self._team.collect(schedule.training(update))
         return outcomes, time.perf_counter() - started
+
+    def _check_played(self, outcomes: list[Outcome]) -> None:
+        """One unplayable task may be a whole update. Several such updates mean a broken job."""
+        empty = all(outcome.trajectory is None for outcome in outcomes)
+        self._empty_updates = self._empty_updates + 1 if empty else 0
+        if self._empty_updates == min(MAX_EMPTY_UPDATES, self._job.train.updates):
+            raise StepcreditError(
+                f"All episodes failed in {self._empty_updates} updates in a row. "
+                f"The last cause: {outcomes[-1].failures[-1]}"
+            )
 
     async def _update(self, update: int, outcomes: list[Outcome], rollout_seconds: float) -> None:
         rollouts = SavedFile(update=update, path=f"{self._folder}/rollouts/{update:06}.jsonl")

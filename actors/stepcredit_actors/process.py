@@ -1,6 +1,8 @@
 """Preparing an actor's process, before it imports anything heavy."""
 
 import os
+import sys
+from pathlib import Path
 
 import psutil
 import ray
@@ -13,6 +15,8 @@ def prepare_process(*, sharers: int = 0) -> None:
     # The local Ray runs with a private HOME. Environments expect `~` to be the user's.
     if home := os.environ.get(USER_HOME):
         os.environ["HOME"] = home
+    # Ray puts the working folder first, where a user's peft.py would hide the package.
+    sys.path.sort(key=lambda entry: Path(entry).resolve() == Path.cwd())
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TOKENIZERS_PARALLELISM="false")
     if sharers:
         import torch

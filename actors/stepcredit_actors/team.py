@@ -7,6 +7,7 @@ from typing import Any
 from stepcredit.agent.trajectory import Assignment, Outcome
 from stepcredit.batch import BatchReport
 from stepcredit.learning.report import LearnReport
+from stepcredit.schedule import Survey
 from stepcredit_actors.calls import answer
 from stepcredit_actors.collector import Collector
 from stepcredit_actors.graph_builder import GraphBuilder
@@ -30,7 +31,7 @@ class Team:
         ]
         self._collector = Collector(job, placement, self._replicas)
 
-    async def survey(self) -> dict[str, int | None]:
+    async def survey(self) -> Survey:
         """Check the environment and its prompts, which needs no weights."""
         return await self._collector.survey()
 
@@ -78,7 +79,8 @@ class Team:
     async def checkpoint(self, url: str) -> None:
         await answer("learner", self._learner.checkpoint.remote(url))
 
-    async def finish(self, url: str) -> None:
-        """Save the final model, and close the environments."""
+    async def export(self, url: str) -> None:
         await answer("learner", self._learner.export.remote(url))
+
+    async def close(self) -> None:
         await self._collector.close()

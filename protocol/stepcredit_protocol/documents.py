@@ -71,6 +71,8 @@ def parse_document(text: str, source: str) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{source}: not valid YAML or JSON: {reason}.") from None
+    except (AttributeError, KeyError, TypeError):  # PyYAML's answer to `!!bool maybe`
+        raise InputError(f"{source}: not valid YAML: a value does not fit its !! tag.") from None
     _check_size(value, source)
     return value
 

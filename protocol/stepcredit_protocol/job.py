@@ -147,7 +147,7 @@ class ResourceSpec(Section):
 
 class JobSpec(Section):
     name: Name | None = None
-    seed: NonNegativeInt = 0
+    seed: int = Field(0, ge=0, lt=2**63)
     model: ModelSpec
     env: EnvSpec
     agent: AgentSpec = AgentSpec()

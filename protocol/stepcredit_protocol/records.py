@@ -63,8 +63,9 @@ class Seconds(Record):
 
 class UpdateRecord(Record):
     update: int
-    success_rate: float
-    reward: float
+    success_rate: float | None
+    """Null, like `reward`, when every episode of the update was left out."""
+    reward: float | None
     loss: float
     grad_norm: float
     entropy: float

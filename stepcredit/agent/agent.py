@@ -76,6 +76,7 @@ class Agent:
     def check_opening(self, opening: Transition) -> None:
         """Raise if no episode could start like this."""
         self._choices(opening)
+        self.chat.check_tools(opening.info.get("tools"))
         length = len(self._prompter.build([], opening).tokens)
         if length > self.spec.max_prompt_tokens:
             raise self._too_long(length)

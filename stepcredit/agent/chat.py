@@ -1,9 +1,11 @@
 """A model's tokenizer and chat template."""
 
+import difflib
 import json
+import re
 import shutil
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ _EXCHANGE = [{"role": "user", "content": "."}, {"role": "assistant", "content": 
 class Chat:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
+        self.choice = lru_cache(4096)(self._choice)
         folder = model_folder(spec.name, weights=False)
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -46,6 +49,7 @@ class Chat:
         self.context: int | None = config.get("text_config", config).get("max_position_embeddings")
         marker = config.get("image_token_id", config.get("image_token_index"))
         self._marker = "" if marker is None else str(self.tokenizer.convert_ids_to_tokens(marker))
+        self._check_template_arguments()
         self.end = self._end_of_turn()
         listed = _settings(folder / "generation_config.json").get("eos_token_id")
         ends = {self.end, self.tokenizer.eos_token_id}
@@ -55,7 +59,7 @@ class Chat:
     def encode(self, text: str) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def choice(self, action: str) -> Tokens:
+    def _choice(self, action: str) -> Tokens:
         """`action` as a whole reply. Markers in it stay text, so only its last token ends it."""
         tokens = self.tokenizer.encode(action, add_special_tokens=False, split_special_tokens=True)
         return (*tokens, self.end)
@@ -76,7 +80,14 @@ class Chat:
         """What follows a sampled reply: the close of its turn, `messages`, and the next opening."""
         text = self._render([*_EXCHANGE, *messages]).partition(_MARK)[2]
         tokens = self._with_images(text, messages)
-        return tokens[1:] if tokens[:1] == reply[-1:] == (self.end,) else tokens
+        return tokens[1:] if tokens[:1] == (self.end,) and reply[-1] in self.stop else tokens
+
+    def check_tools(self, tools: Any) -> None:
+        if tools and self._render(_EXCHANGE[:1], tools) == self._render(_EXCHANGE[:1]):
+            raise InputError(
+                f"The environment gives tools, and the chat template of {self._spec.name} does not "
+                "show them. Use a model that was trained for tools, or describe them in info['system']."
+            )
 
     def save(self, folder: Path) -> None:
         """Put beside a model what is needed to prompt it."""
@@ -106,6 +117,16 @@ class Chat:
             text = text.replace(self._marker, "[image]")
         rest = {key: value for key, value in message.items() if key != "image"}
         return rest | {"content": [*shown, {"type": "text", "text": text}]}
+
+    def _check_template_arguments(self) -> None:
+        """Jinja ignores a variable that a template does not use, and so would hide a typo."""
+        words = set(re.findall(r"\w+", str(self.tokenizer.chat_template)))
+        for key in sorted(self._spec.chat_template_kwargs.keys() - words):
+            nearest = difflib.get_close_matches(key, words, n=1, cutoff=0.8)
+            raise InputError(
+                f"model.chat_template_kwargs: the chat template of {self._spec.name} does not use "
+                f"{key!r}." + "".join(f" Did you mean {word!r}?" for word in nearest)
+            )
 
     def _end_of_turn(self) -> int:
         """The special token with which the template closes a last reply, or else end-of-text."""

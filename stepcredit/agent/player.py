@@ -12,7 +12,7 @@ from stepcredit.envs.contract import EnvCrash
 from stepcredit.envs.differences import difference
 from stepcredit.envs.driver import EnvDriver
 from stepcredit.sampling import Generate
-from stepcredit.schedule import TRAIN
+from stepcredit.schedule import TRAIN, Survey
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
 
@@ -42,7 +42,7 @@ class Player:
         async with self._replays:
             return await self._attempts(assignment, generate, apart=True)
 
-    async def survey(self, splits: Sequence[str]) -> dict[str, int | None]:
+    async def survey(self, splits: Sequence[str]) -> Survey:
         """Check that each split can be played, and return its number of tasks if it has one."""
         agent, context = self._job.agent, self._agent.chat.context
         if context is not None and agent.max_prompt_tokens + agent.max_reply_tokens > context:
@@ -76,7 +76,7 @@ class Player:
                 failures.append(str(error))
         return Outcome(assignment, None, tuple(failures))
 
-    async def _survey(self, splits: Sequence[str]) -> dict[str, int | None]:
+    async def _survey(self, splits: Sequence[str]) -> Survey:
         """Two instances start the same tasks in opposite orders, which no hidden counter survives.
 
         They run in processes of their own, so that one that exits is reported as such, and one
@@ -103,7 +103,21 @@ class Player:
                     )
                 if seed == 0:
                     self._agent.check_opening(start)
-        return counts
+        known = dict(zip(tasks, starts, strict=True))
+        first = known.get((0, TRAIN))
+        # Without `num_tasks`, training seeds never meet evaluation's. Where all tasks start alike,
+        # equal starts say nothing.
+        counted = first and counts[TRAIN] and any(difference(first, s, ignore) for s in starts)
+        warnings = [
+            f"The first task of the split {split} is also the first training task, so the "
+            "evaluation is not on unseen tasks. Give each split tasks of its own."
+            for split in splits
+            if first
+            and counted
+            and split != TRAIN
+            and not difference(first, known[0, split], ignore)
+        ]
+        return Survey(counts, warnings)
 
     @asynccontextmanager
     async def _borrow(self, apart: bool, fresh: bool) -> AsyncIterator[EnvDriver]:

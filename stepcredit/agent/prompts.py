@@ -1,5 +1,6 @@
 """From an episode so far to the token ids of its next prompt."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import AgentSpec
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turn:
     """An earlier step: what the agent saw, and how it answered."""
 
@@ -23,6 +24,8 @@ class Turn:
     action: str
     reply: str
     tokens: Tokens
+    sequel: Tokens | None = None
+    """What follows the reply, up to the next one. Kept so that it is tokenised only once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +46,20 @@ class Prompter:
         """The prompt with as much history as is asked for and fits. It may not fit with none."""
         history = self._agent.history
         oldest = 0 if history == "all" else max(0, len(turns) - history)
-        for start in range(oldest, len(turns) + 1):
+        start, tokens = oldest, self._tokens(turns, oldest, now)
+        if len(tokens) > self._agent.max_prompt_tokens:
+            start = self._first_that_fits(turns, oldest, now)
             tokens = self._tokens(turns, start, now)
-            if len(tokens) <= self._agent.max_prompt_tokens:
-                break
         seen = [*(turn.seen.image for turn in turns[start:]), now.image]
         shown = set(tokens) if any(seen) else set()
         images = tuple(dict.fromkeys(i for i in seen if i is not None and i.token(0) in shown))
         return Prompt(tokens, images, start - oldest)
+
+    def _first_that_fits(self, turns: Sequence[Turn], oldest: int, now: Transition) -> int:
+        def fits(start: int) -> bool:
+            return len(self._tokens(turns, start, now)) <= self._agent.max_prompt_tokens
+
+        return bisect_left(range(len(turns)), True, lo=min(oldest + 1, len(turns)), key=fits)
 
     def _tokens(self, turns: Sequence[Turn], start: int, now: Transition) -> Tokens:
         seen = [*(turn.seen for turn in turns), now]
@@ -67,15 +76,16 @@ class Prompter:
             return self._chat.prompt([*messages, *_with_image([_user(text)], now)], tools)
 
         messages += self._messages(seen, start, first=True)
-        later = [(turns[i], self._messages(seen, i + 1)) for i in range(start, len(turns))]
         if shown == "reply":
-            tokens = self._chat.prompt(messages, tools)
-            for turn, answer in later:
-                tokens += turn.tokens + self._chat.after_reply(turn.tokens, answer)
-            return tokens
-        for turn, answer in later:
+            tokens = list(self._chat.prompt(messages, tools))
+            for i, turn in enumerate(turns[start:], start):
+                if turn.sequel is None:
+                    turn.sequel = self._chat.after_reply(turn.tokens, self._messages(seen, i + 1))
+                tokens += turn.tokens + turn.sequel
+            return tuple(tokens)
+        for i, turn in enumerate(turns[start:], start):
             said = turn.action if shown == "action" else turn.reply
-            messages += [{"role": "assistant", "content": said}, *answer]
+            messages += [{"role": "assistant", "content": said}, *self._messages(seen, i + 1)]
         return self._chat.prompt(messages, tools)
 
     def _messages(self, seen: list[Transition], at: int, first: bool = False) -> list[Message]:

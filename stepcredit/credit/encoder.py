@@ -34,7 +34,7 @@ class SentenceEncoder:
             transformers = importlib.import_module("transformers")
         except ImportError as error:
             raise InputError(
-                f"gepo's encoder needs {error.name}: pip install 'stepcredit[train]', "
+                f"gepo's encoder needs {error.name}: pip install '.[train]', "
                 "or set semantic_weight to 0."
             ) from None
         try:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,9 +10,12 @@ from typing import Any, Protocol
 
 from stepcredit.images import Image
 from stepcredit_protocol.errors import StepcreditError
+from stepcredit_protocol.rollout import MAX_REWARD
 
 Message = dict[str, Any]
 Observation = str | list[Message]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Environment(Protocol):
@@ -96,16 +100,23 @@ def _unpack(answer: object, method: str, *names: str) -> tuple[Any, ...]:
 def _number(value: Any, method: str, name: str) -> float:
     if not hasattr(value, "__float__") or not math.isfinite(value):
         raise _broken(method, f"a finite number as {name}", value)
+    if abs(value) > MAX_REWARD:
+        raise _broken(method, f"at most ±{MAX_REWARD:.0e} as {name}", value)
     return float(value)
+
+
+def _text(value: str) -> str:
+    """Lone surrogates, as from a file name that is not UTF-8, would stop the tokenizer."""
+    return _SURROGATE.sub("\ufffd", value)
 
 
 def _observation(value: object, method: str) -> Observation:
     """A copy, since an environment may go on changing its own list."""
     if isinstance(value, str):
-        return value
+        return _text(value)
     if isinstance(value, list) and all(isinstance(m, Mapping) and "role" in m for m in value):
         try:
-            messages: list[Message] = json.loads(json.dumps(value))
+            messages: list[Message] = json.loads(_text(json.dumps(value, ensure_ascii=False)))
         except (TypeError, ValueError):
             raise _broken(method, "chat messages that hold only JSON values", value) from None
         return messages
@@ -121,6 +132,7 @@ def _info(value: object, method: str) -> dict[str, Any]:
             raise _broken(method, f"a string as info[{key!r}]", info[key])
     if "state" in info:
         info["state"] = str(info["state"])  # Now, before the next step changes a list or a dict.
+    info |= {key: _text(info[key]) for key in ("task", "system", "state") if key in info}
     if "score" in info:
         info["score"] = _number(info["score"], method, "info['score']")
     if "image" in info:
@@ -134,5 +146,5 @@ def _info(value: object, method: str) -> dict[str, Any]:
     if (legal := info.get("legal_actions")) is not None:
         if not isinstance(legal, list | tuple) or not all(isinstance(a, str) for a in legal):
             raise _broken(method, "a list of strings as info['legal_actions']", legal)
-        info["legal_actions"] = tuple(dict.fromkeys(legal))
+        info["legal_actions"] = tuple(dict.fromkeys(map(_text, legal)))
     return info

@@ -1,6 +1,7 @@
 """Continuous batching on transformers: each pass serves whichever requests are waiting."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -15,26 +16,32 @@ from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
 
 MB = 2**20
-CPU_CACHE_MB = 768
+CPU_CACHE_MB = 512
 
 # Episodes that got their replies together come back almost together. A pass reads all weights
-# however few tokens it has, so an idle engine waits while requests keep arriving.
-_LULL_SECONDS = 0.003
-_MAX_LULLS = 10
+# however few tokens it has, so the engine waits for them while they keep arriving.
+_LULL_SECONDS = 0.012
+_POLL_SECONDS = 0.001
+_MAX_WAIT_SECONDS = 0.08
 
 
 class TransformersEngine:
-    def __init__(self, job: JobSpec) -> None:
-        self.policy = Policy(job.model, seed=job.seed)
+    """All work on the model, loading included, runs on `thread`.
+
+    A second thread that used torch would start a second OpenMP team. With more threads than
+    cores they sleep between operations instead of spinning, which doubles the time of a pass.
+    """
+
+    def __init__(self, job: JobSpec, thread: ThreadPoolExecutor | None = None) -> None:
+        self._thread = thread or ThreadPoolExecutor(1, "model")
+        self.policy = self._thread.submit(Policy, job.model, seed=job.seed).result()
+        self.runner = self._thread.submit(_runner, self.policy, job).result()
         self.version = 0
-        self.runner: Runner = (
-            RowRunner(self.policy) if why_no_trees(self.policy) else _tree_runner(self.policy, job)
-        )
         self._images_checked = False
         self._waiting: dict[Decoding, asyncio.Future[Reply]] = {}
+        self._expected = 0
         self._serving: asyncio.Task[None] | None = None
         self._entrance = asyncio.Lock()
-        self._thread = ThreadPoolExecutor(1, "model")
 
     async def generate(self, request: Request) -> Reply:
         decoding = start_decoding(request)
@@ -42,6 +49,7 @@ class TransformersEngine:
             if not decoding.queries:
                 return self._reply(decoding)
             reply = self._waiting[decoding] = asyncio.Future[Reply]()
+            self._expected -= 1
             if self._serving is None or self._serving.done():
                 self._serving = asyncio.create_task(self._serve())
         return await reply
@@ -58,13 +66,21 @@ class TransformersEngine:
             self.version = weights.version
             return fingerprint
 
-    async def _serve(self) -> None:
-        for _ in range(_MAX_LULLS):
+    async def _gather(self) -> None:
+        """Wait for the episodes that were just answered, unless a reply is under way."""
+        started = arrived = time.monotonic()
+        while self._expected > 0 and not any(decoding.tokens for decoding in self._waiting):
             before = len(self._waiting)
-            await asyncio.sleep(_LULL_SECONDS)
-            if len(self._waiting) == before:
+            await asyncio.sleep(_POLL_SECONDS)
+            now = time.monotonic()
+            arrived = now if len(self._waiting) > before else arrived
+            if now - arrived > _LULL_SECONDS or now - started > _MAX_WAIT_SECONDS:
                 break
+        self._expected = 0
+
+    async def _serve(self) -> None:
         while self._waiting:
+            await self._gather()
             batch = list(self._waiting)
             try:
                 await asyncio.wrap_future(self._thread.submit(self._step, batch))
@@ -79,6 +95,7 @@ class TransformersEngine:
                     del self._waiting[decoding]
                 elif not decoding.queries:
                     self._waiting.pop(decoding).set_result(self._reply(decoding))
+                    self._expected += 1
 
     def _step(self, batch: list[Decoding]) -> None:
         for request in (decoding.request for decoding in batch):
@@ -94,7 +111,9 @@ class TransformersEngine:
         return Reply(tuple(done.tokens), tuple(done.logprobs), self.version, done.complete)
 
 
-def _tree_runner(policy: Policy, job: JobSpec) -> TreeRunner:
+def _runner(policy: Policy, job: JobSpec) -> Runner:
+    if why_no_trees(policy):
+        return RowRunner(policy)
     on_gpu = policy.device.type == "cuda"
     default = torch.cuda.mem_get_info()[0] // 5 // MB if on_gpu else CPU_CACHE_MB
     megabytes = job.resources.cache_mb or default

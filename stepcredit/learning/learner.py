@@ -116,7 +116,8 @@ class Learner:
             return score(self._reference, pack, self.job.rollout.temperature).logprobs
 
     def _staleness(self, episodes: Sequence[Sequence[CreditedStep]]) -> int:
-        oldest = min(step.sample.reply.version for episode in episodes for step in episode)
+        versions = (step.sample.reply.version for episode in episodes for step in episode)
+        oldest = min(versions, default=self.version)
         if self.version - oldest > self.job.rollout.max_staleness:
             raise StepcreditError(
                 f"New weights did not reach the sampler: it answered with version {oldest}, "

@@ -16,7 +16,7 @@ Indices = NDArray[np.int64]
 
 # What a block costs besides its query-key pairs, counted in such pairs: one kernel call, and
 # the gathering of each key.
-_CALL_COST = {"cpu": 8_000, "cuda": 1_000_000}
+_CALL_COST = {"cpu": 8_000, "cuda": 50_000}
 _KEY_COST = 8
 
 
@@ -49,21 +49,26 @@ def plan_blocks(runs: Sequence[Run], device: str) -> list[Block]:
     def cost(nodes: int, keys: int) -> int:
         return _CALL_COST[device] + (nodes + _KEY_COST) * keys
 
-    blocks = []
-    members, keys, nodes = [runs[0]], np.sort(runs[0].path), len(runs[0].tokens)
-    for run in runs[1:]:
-        union, size = np.union1d(keys, run.path), len(run.tokens)
-        if cost(nodes + size, len(union)) <= cost(nodes, len(keys)) + cost(size, len(run.path)):
-            members.append(run)
-            keys, nodes = union, nodes + size
+    parts: list[list[Run]] = []
+    owner = np.full(max(int(run.path.max()) for run in runs) + 1, -1)  # The last part to use a slot
+    nodes = keys = 0
+    for run in runs:
+        size, length = len(run.tokens), len(run.path)
+        fresh = int(np.count_nonzero(owner[run.path] != len(parts)))
+        if parts and cost(nodes + size, keys + fresh) <= cost(nodes, keys) + cost(size, length):
+            parts[-1].append(run)
+            nodes, keys = nodes + size, keys + fresh
         else:
-            blocks.append(_block(members, keys, nodes))
-            members, keys, nodes = [run], np.sort(run.path), size
-    return [*blocks, _block(members, keys, nodes)]
+            parts.append([run])
+            nodes, keys = size, length
+        owner[run.path] = len(parts)
+    return [_block(part) for part in parts]
 
 
-def _block(runs: list[Run], keys: Indices, nodes: int) -> Block:
-    distance = np.full((nodes, len(keys)), -1, dtype=np.int32)
+def _block(runs: list[Run]) -> Block:
+    keys = np.sort(np.concatenate([run.path for run in runs]))
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    distance = np.full((sum(len(run.tokens) for run in runs), len(keys)), -1, dtype=np.int32)
     row = 0
     for run in runs:
         depth = np.arange(len(run.path), dtype=np.int32)

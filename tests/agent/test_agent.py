@@ -1,6 +1,7 @@
 """The real agent loop, driven by scripted replies."""
 
 import asyncio
+import os
 from itertools import pairwise
 
 import pytest
@@ -10,32 +11,20 @@ from stepcredit.agent.agent import Agent
 from stepcredit.agent.player import Player
 from stepcredit.agent.trajectory import Assignment, Outcome
 from stepcredit.batch import build_batch
+from stepcredit.envs.contract import EnvCrash, read_reset, read_step
 from stepcredit.envs.driver import EnvDriver
 from stepcredit.sampling import Reply
-from stepcredit_protocol.errors import InputError, StepcreditError
+from stepcredit_protocol.errors import InputError
 from tests.support import CHAT_TEMPLATE, make_job
 
 ASSIGNMENT = Assignment("g", "train", 0, 0, 1.0)
 
 
-class Script:
-    """Shows the given observations in turn, and is won by the action `win`."""
-
-    def __init__(self, observations, info=None):
-        self.observations, self.info = observations, info or {}
-
-    def reset(self, seed=None, options=None):
-        self.at = 0
-        return self.observations[0], self.info
-
-    def step(self, action):
-        self.at += 1
-        won, last = action == "win", self.at == len(self.observations) - 1
-        return self.observations[self.at], float(won), won, last, self.info
-
-
 def job_for(model, observations, info=None, model_=None, **agent):
-    env = {"name": f"{__name__}:Script", "options": {"observations": observations, "info": info}}
+    env = {
+        "name": "tests.agent.scripted:Script",
+        "options": {"observations": observations, "info": info},
+    }
     return make_job(model, model_=model_ or {}, env=env, agent={"actions": "free"} | agent)
 
 
@@ -223,8 +212,42 @@ def test_failed_episodes_are_counted_and_never_scored(tiny_model):
     report = build_batch([won, lost], job.credit).report
     assert (report.success_rate, report.episodes.left_out, report.episodes.retried) == (1, 1, 3)
     assert "1 of 2 episodes were left out. The last cause: boom" in report.warnings["left_out"]
-    with pytest.raises(StepcreditError, match=r"All 2 episodes failed.*boom"):
-        build_batch([lost, lost], job.credit)
+    empty = build_batch([lost, lost], job.credit)
+    assert (empty.credited, empty.report.success_rate) == ([], None)
+    assert list(empty.report.warnings) == ["left_out"]
+
+
+def test_what_a_chat_template_would_ignore_is_refused(tiny_model, model_of):
+    blind = model_of("llama", template=CHAT_TEMPLATE.partition("{% endif %}")[2])
+    with pytest.raises(InputError, match=r"gives tools.*does not show them"):
+        Agent(job_for(blind, ["a"])).check_opening(read_reset(("a", {"tools": [{"name": "x"}]})))
+    with pytest.raises(InputError, match=r"'openning'. Did you mean 'opening'"):
+        Agent(job_for(tiny_model, ["a"], model_={"chat_template_kwargs": {"openning": ""}}))
+
+
+def test_a_turn_is_closed_once_whichever_stop_token_ended_it(tiny_model):
+    chat, answer = Agent(job_for(tiny_model, ["a"])).chat, [{"role": "user", "content": "b"}]
+    chat.stop += (0,)
+    assert chat.after_reply((9, 0), answer) == chat.after_reply((9, chat.end), answer)
+    assert chat.after_reply((9,), answer)[0] == chat.end
+
+
+def test_odd_answers_are_repaired_or_count_as_a_crash(tiny_model):
+    job, name = job_for(tiny_model, ["a"]), os.fsdecode(b"caf\xe9")
+    for observation in (name, [{"role": "user", "content": name}]):
+        opening = read_reset((observation, {"task": name, "legal_actions": [name]}))
+        Agent(job).check_opening(opening)
+        assert "caf\ufffd" in opening.text
+    with pytest.raises(EnvCrash, match="at most"):
+        read_step(("a", 1e300, False, False, {}))
+
+
+@pytest.mark.parametrize(("offset", "warnings"), [(0, 1), (9, 0)])
+def test_evaluating_on_training_tasks_draws_a_warning(tiny_model, offset, warnings):
+    env = {"name": "tests.agent.scripted:OneList", "options": {"offset": offset}}
+    job = make_job(tiny_model, env=env, agent={"actions": "free"})
+    survey = asyncio.run(Player(job).survey(["train", "eval"]))
+    assert sum("not on unseen tasks" in warning for warning in survey.warnings) == warnings
 
 
 @pytest.mark.parametrize(("first", "code"), [("{}", "no_repeats"), ("start", "opening_only")])

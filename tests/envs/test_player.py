@@ -50,7 +50,7 @@ def play(job, rounds=1, assignments=GROUP, **keywords):
 
 
 def survey(job):
-    return with_player(job, lambda player: player.survey(["train", "eval"]))
+    return with_player(job, lambda player: player.survey(["train", "eval"])).task_counts
 
 
 FAULTS = [

@@ -12,6 +12,7 @@ from stepcredit.learning.checkpoint import load_checkpoint, save_checkpoint
 from stepcredit.learning.learner import Learner
 from stepcredit.models.weights import pack_weights
 from stepcredit.sampling import CreditedStep, Reply, Request, Sample
+from stepcredit.storage import writing_folder
 from stepcredit_protocol.errors import StepcreditError
 from tests.naive import as_episodes, branching_requests, naive_scores, sample_all
 from tests.support import make_job
@@ -103,7 +104,14 @@ def test_an_update_without_any_decision_changes_nothing(tiny_model):
     learner = Learner(job)
     before = pack_weights(learner.policy, 0).data
     assert learner.update(as_episodes(samples)).tokens.trained == 0
-    assert (learner.version, pack_weights(learner.policy, 0).data) == (1, before)
+    assert learner.update([]).logprob_gap is None
+    assert (learner.version, pack_weights(learner.policy, 0).data) == (2, before)
+
+
+def test_a_checkpoint_that_cannot_be_written_is_a_storage_error(tiny_model, tmp_path):
+    (tmp_path / "weights.safetensors").mkdir()
+    with pytest.raises(OSError, match="Cannot write"), writing_folder(str(tmp_path)) as folder:
+        save_checkpoint(Learner(make_job(tiny_model)), folder)
 
 
 def test_a_gradient_that_is_not_finite_stops_before_the_step(tiny_model):

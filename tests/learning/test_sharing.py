@@ -1,5 +1,6 @@
 """Prefix trees against padded rows, and both against the loss written out step by step."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -160,6 +161,16 @@ def test_packs_are_bounded_and_hold_every_step_once():
 def test_a_growing_conversation_longer_than_a_pack_is_still_one_tree():
     [pack] = pack_steps(steps_with([tuple(range(n)) for n in (100, 200, 300)]), 64, trees=True)
     assert pack.size == 300
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_masks_for_decoding_grow_with_the_requests_and_not_with_their_square(device):
+    def mask_entries(requests):
+        paths = [np.r_[:200, 200 + 1000 * n : 1200 + 1000 * n] for n in range(requests)]
+        runs = [tree.Run((0,) * 1200, path, 1199) for path in paths]
+        return sum(block.distance.size for block in tree.plan_blocks(runs, device))
+
+    assert mask_entries(512) < 5 * mask_entries(128)
 
 
 def test_masks_grow_with_the_tree_and_not_with_its_square():

@@ -120,6 +120,20 @@ def test_a_path_cannot_climb_out_of_an_allowed_folder(api):
     assert api(allow={"data": ["/data/a"]}).post("/v1/jobs", json=job).status_code == 422
 
 
+def test_an_allowed_working_folder_allows_no_import(api):
+    job = job_document("m", env={"name": "gymnasium", "options": {"id": "mine:Maze-v0"}})
+    assert api(allow={"data": ["."]}).post("/v1/jobs", json=job).status_code == 422
+    assert api(allow={"data": ["mine:Maze-v0"]}).post("/v1/jobs", json=job).status_code == 201
+
+
+def test_credit_is_served(api):
+    step = {"state": "s", "action": "a"}
+    episodes = [{"group": "g", "end": "failure", "steps": [step | {"reward": r}]} for r in (0, 1)]
+    answer = api().post("/v1/credit", json={"method": "rloo", "episodes": episodes}).json()
+    assert answer["advantages"] == [[-1], [1]]
+    assert api().post("/v1/credit", json={"method": "x", "episodes": episodes}).status_code == 422
+
+
 def test_the_job_schema_is_published(api):
     schemas = api().get("/openapi.json").json()["components"]["schemas"]
     assert schemas["JobSpec"]["required"] == ["model", "env"]

@@ -143,3 +143,42 @@ def test_a_prompt_that_cannot_fit_is_refused_before_a_model_loads(tiny_model, tm
     assert "agent.max_prompt_tokens is 10" in result.stderr.splitlines()[-1]
     assert "Loading" not in result.stderr
     assert "Traceback" not in result.stderr
+
+
+AWKWARD = """
+import os
+from stepcredit.envs.errand import Errand
+
+class Awkward(Errand):
+    played = False
+
+    def num_tasks(self, split):
+        return 6
+
+    def reset(self, seed=None, options=None):
+        observation, info = super().reset(seed, options)
+        return observation * (1000 if seed == 5 else 1), info
+
+    def step(self, action):
+        self.played = True
+        return super().step(action)
+
+    def close(self):
+        if self.played:
+            os._exit(1)
+"""
+
+
+def test_an_unplayable_task_a_crash_on_closing_and_a_stray_module_spoil_nothing(
+    tiny_model, tmp_path
+):
+    (tmp_path / "awkward.py").write_text(AWKWARD)
+    (tmp_path / "peft.py").write_text("raise SystemExit('this is not the package')")
+    sections = {"rollout": {"groups": 1}, "train": {"updates": 6}, "eval": {"tasks": 0}}
+    document = job_document(tiny_model, env={"name": "awkward:Awkward"}, **sections)
+    result = train(tmp_path, document, cwd=tmp_path)
+    record = json.loads(result.stdout)
+    assert (record["state"], record["attempt"]) == ("succeeded", 1), result.stderr
+    [empty] = [update for update in record["updates"] if update["success_rate"] is None]
+    assert empty["episodes"]["left_out"] == 4
+    assert "Closing the environments failed" in result.stderr

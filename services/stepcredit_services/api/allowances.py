@@ -42,6 +42,8 @@ def _within(value: object, root: str) -> bool:
     if "://" in value or "://" in root:
         under = f"{value}/".startswith(f"{root.rstrip('/')}/")
         return under and ".." not in unquote(value).split("/")
+    if ":" in value:  # No path, but an id such as Gymnasium's `module:Name-v0`, which imports.
+        return value == root
     return Path(value).expanduser().resolve().is_relative_to(Path(root).expanduser().resolve())
 
 

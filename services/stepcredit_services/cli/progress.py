@@ -11,7 +11,7 @@ from stepcredit.client import Client
 from stepcredit_protocol.records import FINISHED, EvalRecord, JobRecord
 from stepcredit_services.cli.common import stderr
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 1.0
 RECENT_UPDATES = 10
 LOG_LINES = 20
 """How many progress lines a run prints where there is no terminal to draw a bar in."""
@@ -38,9 +38,11 @@ def follow(client: Client, job: JobRecord) -> JobRecord:
                     _say(f"Warning: {event.message}" if event.level == "warning" else event.message)
             for record in client.updates(job.id, after=min(seen, job.update)):
                 seen = record.update
-                recent.append(record.success_rate)
+                if record.success_rate is not None:
+                    recent.append(record.success_rate)
                 first = first or (seen, time.monotonic())
-                status = f"success {fmean(recent):.2f}{_time_left(first, seen, total)}"
+                status = f"success {fmean(recent):.2f}" if recent else "no episode yet"
+                status += _time_left(first, seen, total)
                 bar.update(task, completed=seen, description=status)
                 if bar.disable and seen % max(1, total // LOG_LINES) == 0:
                     _say(f"update {seen}/{total}  {status}")

@@ -22,8 +22,9 @@ def print_summary(console: Console, job: JobRecord, last_rollouts: SavedFile) ->
     # The first episode, whatever its end: picking a success would flatter the agent.
     final = [result.path for result in job.evals if result.update == job.update]
     first_line = read_file(final[0] if final else last_rollouts.path).partition(b"\n")[0]
-    lines += ["", "The trained agent:" if final else "An episode of the last update:"]
-    lines += _episode(Episode.model_validate(json.loads(first_line)))
+    if first_line:
+        lines += ["", "The trained agent:" if final else "An episode of the last update:"]
+        lines += _episode(Episode.model_validate(json.loads(first_line)))
 
     model = PurePosixPath(job.model_path or "")
     kind = "Adapter" if job.spec.model.lora_rank else "Model"
@@ -36,7 +37,9 @@ def _before_and_after(results: list[EvalRecord], metric: str) -> list[str]:
     where = f"on {after.tasks} tasks of the split {after.split}"
     lines = [f"Success {where}: {before.success_rate:.2f} before, {after.success_rate:.2f} after."]
     values = {result.update: getattr(result, metric) or 0.0 for result in results}
-    if metric != "success_rate":
+    if all(getattr(result, metric) is None for result in results):
+        lines += [f"  No episode gave a {metric}."]
+    elif metric != "success_rate":
         lines += [
             f"  {metric}: {values[before.update]:.2f} before, {values[after.update]:.2f} after."
         ]

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from stepcredit_protocol.errors import StepcreditError, summarize
 
 _OFFLINE = {
@@ -31,12 +29,7 @@ def connected_ray(address: str | None, scratch: Path, logs: Path) -> Iterator[No
         os.environ.update(_local_environment(scratch, user_home))
     import ray
 
-    local: dict[str, Any] = {
-        "include_dashboard": False,
-        "_temp_dir": str(scratch),
-        # Only one update's episodes and one version of the weights are in it at a time.
-        "object_store_memory": _object_store_bytes(),
-    }
+    local: dict[str, Any] = {"include_dashboard": False, "_temp_dir": str(scratch)}
     try:
         ray.init(
             address or "local",
@@ -76,11 +69,3 @@ def _local_environment(scratch: Path, user_home: str) -> dict[str, str]:
         # At Ray's default of 15, any busy program starves the trainer until its lease expires.
         "RAY_worker_niceness": "0",
     }
-
-
-def _object_store_bytes() -> int:
-    """A fifth of the memory, within the shared memory that there is. It is taken as used."""
-    size = int(psutil.virtual_memory().total) // 5
-    if Path("/dev/shm").is_dir():
-        size = min(size, int(shutil.disk_usage("/dev/shm").free * 0.9))
-    return max(size, 2**28)

@@ -42,6 +42,5 @@ def require(extra: str, *modules: str) -> None:
     for module in modules:
         if find_spec(module) is None:
             raise InputError(
-                f"The package {module} is not installed. "
-                f"Install it with: pip install 'stepcredit[{extra}]'"
+                f"The package {module} is not installed. Install it with: pip install '.[{extra}]'"
             )

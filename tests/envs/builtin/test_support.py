@@ -103,7 +103,7 @@ except ValueError as error: print(error)
     command = [sys.executable, "-c", script]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     extras = [line.rpartition(" ")[2] for line in said.splitlines()]
-    assert extras == [f"'stepcredit[{name}]'" for name in ("alfworld", "webshop", "parquet")]
+    assert extras == [f"'.[{name}]'" for name in ("alfworld", "webshop", "parquet")]
 
 
 @pytest.mark.parametrize(
