@@ -86,7 +86,8 @@ class Chat:
         if tools and self._render(_EXCHANGE[:1], tools) == self._render(_EXCHANGE[:1]):
             raise InputError(
                 f"The environment gives tools, and the chat template of {self._spec.name} does not "
-                "show them. Use a model that was trained for tools, or describe them in info['system']."
+                "show them. Use a model that was trained for tools, or describe them in "
+                "info['system']."
             )
 
     def save(self, folder: Path) -> None:

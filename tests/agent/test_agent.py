@@ -11,6 +11,7 @@ from stepcredit.agent.agent import Agent
 from stepcredit.agent.player import Player
 from stepcredit.agent.trajectory import Assignment, Outcome
 from stepcredit.batch import build_batch
+from stepcredit.credit import method_names
 from stepcredit.envs.contract import EnvCrash, read_reset, read_step
 from stepcredit.envs.driver import EnvDriver
 from stepcredit.sampling import Reply
@@ -261,3 +262,12 @@ def test_the_first_batch_warns_when_timestamps_leave_step_credit_idle(tiny_model
         job = job_for(tiny_model, observations)
         outcomes.append(Outcome(ASSIGNMENT, play(job, act("x", "x", "win" if n % 2 else "x"))[0]))
     assert code in build_batch(outcomes, job.credit).report.warnings
+
+
+@pytest.mark.parametrize("method", method_names())
+def test_every_method_credits_played_episodes(tiny_model, method):
+    credit = {"method": method} | ({"semantic_weight": 0} if method == "gepo" else {})
+    job = job_for(tiny_model, list("abc"), {"task": "Win."})
+    outcomes = [Outcome(ASSIGNMENT, play(job, act("x", last))[0]) for last in ("win", "lose")]
+    won, lost = build_batch(outcomes, make_job(tiny_model, credit=credit).credit).credited
+    assert won[-1].advantage > 0 > lost[-1].advantage
