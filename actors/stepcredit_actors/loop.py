@@ -43,6 +43,12 @@ class TrainingLoop:
         schedule = Schedule(job, survey.task_counts)
         for warning in survey.warnings:
             self._lease.log("warning", warning)
+        for split in job.eval.splits:
+            count, wanted = survey.task_counts.get(split), job.eval.tasks
+            if count and wanted != "all" and wanted < count:
+                self._lease.log(
+                    "info", f"Evaluating on the first {wanted} of {count} tasks of {split}."
+                )
         done = await self._start()
         if done == 0:
             await self._evaluate(schedule, 0)

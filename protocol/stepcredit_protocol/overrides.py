@@ -14,7 +14,10 @@ def parse_assignment(text: str) -> dict[str, Any]:
     keys = path.strip().split(".")
     if not equals or not all(keys):
         raise InputError(f"--set takes key=value, such as --set seed=1, not {text!r}.")
-    value = parse_document(raw, f"--set {path}")
+    try:
+        value = parse_document(raw, f"--set {path}")
+    except InputError as error:
+        raise InputError(f"{error} To give plain text, put it in single quotes.") from None
     for key in reversed(keys[1:]):
         value = {key: value}
     return {keys[0]: value}

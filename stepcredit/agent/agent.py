@@ -13,7 +13,7 @@ from stepcredit.envs.recording import judged, record_episode, record_step
 from stepcredit.sampling import Generate, Reply, Request, Sample, Tokens
 from stepcredit.seeds import derive_seed
 from stepcredit_protocol.errors import InputError
-from stepcredit_protocol.job import JobSpec
+from stepcredit_protocol.job import AgentSpec, JobSpec
 from stepcredit_protocol.rollout import Step
 
 
@@ -23,9 +23,19 @@ class PromptTooLong(InputError):
 
 class Agent:
     def __init__(self, job: JobSpec) -> None:
-        self.spec = job.agent
         self.chat = Chat(job.model)
-        self._prompter = Prompter(job.agent, self.chat)
+        self.spec = _within_context(job.agent, self.chat.context)
+        self.warnings = [
+            f"The chat template of {job.model.name} does not use model.chat_template_kwargs.{key}."
+            for key in self.chat.unused_arguments()
+        ]
+        self._lowered = self.spec != job.agent
+        if self._lowered:
+            self.warnings.append(
+                f"{job.model.name} holds {self.chat.context} tokens, so prompts are limited to "
+                f"{self.spec.max_prompt_tokens} and replies to {self.spec.max_reply_tokens}."
+            )
+        self._prompter = Prompter(self.spec, self.chat)
         self._parse = load_parser(job.agent)
 
     async def play(self, env: EnvDriver, assignment: Assignment, generate: Generate) -> Trajectory:
@@ -76,7 +86,6 @@ class Agent:
     def check_opening(self, opening: Transition) -> None:
         """Raise if no episode could start like this."""
         self._choices(opening)
-        self.chat.check_tools(opening.info.get("tools"))
         length = len(self._prompter.build([], opening).tokens)
         if length > self.spec.max_prompt_tokens:
             raise self._too_long(length)
@@ -100,10 +109,23 @@ class Agent:
         return self._parse(text)[0] if self.spec.actions == "raw" else "", False
 
     def _too_long(self, length: int) -> PromptTooLong:
-        return PromptTooLong(
-            f"The first prompt of a task takes {length} tokens, and agent.max_prompt_tokens is "
-            f"{self.spec.max_prompt_tokens}. Raise the limit or shorten the prompt."
-        )
+        limit = self.spec.max_prompt_tokens
+        cause = f"agent.max_prompt_tokens is {limit}. Raise the limit or shorten the prompt."
+        if self._lowered:
+            cause = (
+                f"the limit is {limit}, from agent.max_prompt_tokens and the model's context of "
+                f"{self.chat.context}. Shorten the prompt, or lower agent.max_reply_tokens."
+            )
+        return PromptTooLong(f"The first prompt of a task takes {length} tokens, and {cause}")
+
+
+def _within_context(spec: AgentSpec, context: int | None) -> AgentSpec:
+    """Limits that fit the model. The prompt gives way first, down to half of the context."""
+    if context is None or spec.max_prompt_tokens + spec.max_reply_tokens <= context:
+        return spec
+    prompt = min(spec.max_prompt_tokens, max(context - spec.max_reply_tokens, context // 2))
+    reply = min(spec.max_reply_tokens, context - prompt)
+    return spec.model_copy(update={"max_prompt_tokens": prompt, "max_reply_tokens": reply})
 
 
 def _label(info: Mapping[str, Any], key: str) -> str | None:

@@ -1,6 +1,5 @@
 """A model's tokenizer and chat template."""
 
-import difflib
 import json
 import re
 import shutil
@@ -49,7 +48,6 @@ class Chat:
         self.context: int | None = config.get("text_config", config).get("max_position_embeddings")
         marker = config.get("image_token_id", config.get("image_token_index"))
         self._marker = "" if marker is None else str(self.tokenizer.convert_ids_to_tokens(marker))
-        self._check_template_arguments()
         self.end = self._end_of_turn()
         listed = _settings(folder / "generation_config.json").get("eos_token_id")
         ends = {self.end, self.tokenizer.eos_token_id}
@@ -74,7 +72,10 @@ class Chat:
 
     def prompt(self, messages: Sequence[Message], tools: Any = None) -> Tokens:
         """A conversation, up to where the model answers. A message may have an `image`."""
-        return self._with_images(self._render(messages, tools), messages)
+        text = self._render(messages, tools)
+        if tools and text == self._render(messages):  # This template has no place for tools.
+            text = self._render(_listing(tools, messages))
+        return self._with_images(text, messages)
 
     def after_reply(self, reply: Tokens, messages: Sequence[Message]) -> Tokens:
         """What follows a sampled reply: the close of its turn, `messages`, and the next opening."""
@@ -82,13 +83,10 @@ class Chat:
         tokens = self._with_images(text, messages)
         return tokens[1:] if tokens[:1] == (self.end,) and reply[-1] in self.stop else tokens
 
-    def check_tools(self, tools: Any) -> None:
-        if tools and self._render(_EXCHANGE[:1], tools) == self._render(_EXCHANGE[:1]):
-            raise InputError(
-                f"The environment gives tools, and the chat template of {self._spec.name} does not "
-                "show them. Use a model that was trained for tools, or describe them in "
-                "info['system']."
-            )
+    def unused_arguments(self) -> list[str]:
+        """Jinja ignores a variable that a template does not use, and so would hide a typo."""
+        words = re.findall(r"\w+", str(self.tokenizer.chat_template))
+        return sorted(self._spec.chat_template_kwargs.keys() - words)
 
     def save(self, folder: Path) -> None:
         """Put beside a model what is needed to prompt it."""
@@ -119,16 +117,6 @@ class Chat:
         rest = {key: value for key, value in message.items() if key != "image"}
         return rest | {"content": [*shown, {"type": "text", "text": text}]}
 
-    def _check_template_arguments(self) -> None:
-        """Jinja ignores a variable that a template does not use, and so would hide a typo."""
-        words = set(re.findall(r"\w+", str(self.tokenizer.chat_template)))
-        for key in sorted(self._spec.chat_template_kwargs.keys() - words):
-            nearest = difflib.get_close_matches(key, words, n=1, cutoff=0.8)
-            raise InputError(
-                f"model.chat_template_kwargs: the chat template of {self._spec.name} does not use "
-                f"{key!r}." + "".join(f" Did you mean {word!r}?" for word in nearest)
-            )
-
     def _end_of_turn(self) -> int:
         """The special token with which the template closes a last reply, or else end-of-text."""
         after = self._render(_EXCHANGE, opening=False).partition(_MARK)[2]
@@ -155,6 +143,14 @@ class Chat:
                 f"The chat template of {self._spec.name!r} refused the prompt or "
                 f"model.chat_template_kwargs. {summarize(error)}"
             ) from None
+
+
+def _listing(tools: Any, messages: Sequence[Message]) -> list[Message]:
+    """`messages`, with the tools' schemas at the end of their system prompt."""
+    text = f"You can call these tools: {json.dumps(tools, ensure_ascii=False, default=str)}"
+    if messages and messages[0]["role"] == "system" and isinstance(messages[0].get("content"), str):
+        return [{"role": "system", "content": f"{messages[0]['content']}\n\n{text}"}, *messages[1:]]
+    return [{"role": "system", "content": text}, *messages]
 
 
 def _settings(path: Path) -> dict[str, Any]:

@@ -44,13 +44,6 @@ class Player:
 
     async def survey(self, splits: Sequence[str]) -> Survey:
         """Check that each split can be played, and return its number of tasks if it has one."""
-        agent, context = self._job.agent, self._agent.chat.context
-        if context is not None and agent.max_prompt_tokens + agent.max_reply_tokens > context:
-            raise InputError(
-                f"{self._job.model.name} holds {context} tokens, but agent.max_prompt_tokens "
-                f"({agent.max_prompt_tokens}) and agent.max_reply_tokens "
-                f"({agent.max_reply_tokens}) add up to more. Lower them."
-            )
         for _ in range(EPISODE_TRIES):
             try:
                 return await self._survey(splits)
@@ -117,7 +110,7 @@ class Player:
             and split != TRAIN
             and not difference(first, known[0, split], ignore)
         ]
-        return Survey(counts, warnings)
+        return Survey(counts, self._agent.warnings + warnings)
 
     @asynccontextmanager
     async def _borrow(self, apart: bool, fresh: bool) -> AsyncIterator[EnvDriver]:

@@ -112,7 +112,10 @@ def _verdict(health: Health) -> tuple[Verdict, str]:
         return "partly", f"Only {compared}. The rest get little but their episode's credit."
     if health.warnings:
         return "partly", f"{compared}, which is enough, but see the warnings."
-    return "yes", f"{compared}, so steps can be told apart."
+    reason = f"{compared}, so steps can be told apart."
+    if health.figures["aliasing_chance"] > 0.5:
+        reason += " Some keys may hide several states, so a fuller state key may do better."
+    return "yes", reason
 
 
 def _try_fix(credit: Credit, fix: dict[str, object]) -> KeyFix | None:

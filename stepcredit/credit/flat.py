@@ -1,6 +1,5 @@
 """Credit for trainers that keep one row a step, as verl-agent and its forks do."""
 
-import hashlib
 import reprlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,6 +11,7 @@ from stepcredit.credit.arrays import Floats
 from stepcredit.credit.assign import assign_credit
 from stepcredit.credit.episodes import parse_episode
 from stepcredit.credit.registry import DEFAULT_METHOD, find_method
+from stepcredit.values import value_key
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.rollout import Episode
 
@@ -54,8 +54,9 @@ def flat_advantages(
     Rows may come in any order. A row that repeats another, as padding does, is counted once and
     gets the same advantage. `rewards` holds what each step itself earned.
 
-    `ends`, `next_observations` and `tasks` are read from each episode's last row. Without `ends`,
-    an episode succeeded if its last reward is positive, and failed otherwise.
+    `ends`, `next_observations` and `tasks` are read from each episode's last row, as its `end`,
+    `final_state` and `task`. Without `ends`, an episode succeeded if its last reward is positive,
+    and failed otherwise.
     """
     if actions is None and find_method(method).reads_actions:
         raise InputError(f"{method} compares the actions taken at a state, so it needs `actions`.")
@@ -117,27 +118,16 @@ def _step_number(cell: Any) -> int:
 
 
 def _key(cell: Any, column: str) -> str:
-    """Text that is equal for equal values. Arrays are hashed, since printing abridges them."""
-    if isinstance(cell, str):
-        return str(cell)
-    if isinstance(cell, Mapping):
-        return repr(sorted((str(name), _key(part, column)) for name, part in cell.items()))
-    if isinstance(cell, list | tuple):
-        return repr([_key(part, column) for part in cell])
-    if hasattr(cell, "detach"):
-        cell = cell.detach().cpu()
-    array = np.asarray(cell)
-    if array.ndim == 0:
-        value = array.item()
-        if repr(value) == object.__repr__(value):
-            raise InputError(
-                f"`{column}` holds a {type(value).__name__}, which cannot be compared by value. "
-                "Pass text, numbers, arrays, or lists and dicts of those."
-            )
-        return str(value)
-    if array.dtype.kind in "OSU":
-        return _key(array.tolist(), column)
-    return f"array{array.shape} {hashlib.blake2b(array.tobytes(), digest_size=16).hexdigest()}"
+    try:
+        key = value_key(cell)
+    except TypeError as error:
+        raise InputError(
+            f"`{column}` holds {error} and cannot be compared by value. "
+            "Pass text, numbers, arrays, or lists and dicts of those."
+        ) from None
+    if key == "nan" and column in ("groups", "episodes") and not isinstance(cell, str):
+        raise InputError(f"`{column}` holds NaN, but every row needs an id there.")
+    return key
 
 
 def _check_repeat(index: int, row: _Row, earlier: _Row) -> None:

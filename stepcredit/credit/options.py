@@ -37,6 +37,11 @@ class Options(Section):
     @classmethod
     def _compiles(cls, patterns: list[str]) -> list[str]:
         for pattern in patterns:
+            for name in ("timestamps", "ids", "numbers"):
+                if pattern != name and pattern.lower() in (name, name[:-1]):
+                    raise ValueError(
+                        f"did you mean {name!r}? To drop the text itself, write '({pattern})'"
+                    )
             try:
                 re.compile(pattern)
             except (re.error, OverflowError, RecursionError) as error:

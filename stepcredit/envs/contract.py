@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from stepcredit.images import Image
+from stepcredit.values import value_key
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.rollout import MAX_REWARD
 
@@ -131,7 +132,15 @@ def _info(value: object, method: str) -> dict[str, Any]:
         if not isinstance(info.get(key, ""), str):
             raise _broken(method, f"a string as info[{key!r}]", info[key])
     if "state" in info:
-        info["state"] = str(info["state"])  # Now, before the next step changes a list or a dict.
+        try:
+            info["state"] = value_key(info["state"])  # Now, before the next step changes it.
+        except TypeError as error:
+            raise EnvCrash(
+                f"{method}() must return a value as info['state'], not {error}."
+            ) from None
+    for key in info.keys() & {"success", "valid"}:
+        if value_key(info[key]) not in ("True", "False", "1", "0") or isinstance(info[key], str):
+            raise _broken(method, f"True or False as info[{key!r}]", info[key])
     info |= {key: _text(info[key]) for key in ("task", "system", "state") if key in info}
     if "score" in info:
         info["score"] = _number(info["score"], method, "info['score']")

@@ -197,7 +197,6 @@ def test_a_win_on_the_last_step_keeps_its_reward(tiny_model):
     ("agent", "message"),
     [
         ({"max_prompt_tokens": 20}, r"first prompt of a task takes \d+ tokens.*is 20"),
-        ({"max_prompt_tokens": 9000}, "holds 8192 tokens"),
         ({"actions": "choice"}, "no legal_actions"),
     ],
 )
@@ -218,12 +217,29 @@ def test_failed_episodes_are_counted_and_never_scored(tiny_model):
     assert list(empty.report.warnings) == ["left_out"]
 
 
-def test_what_a_chat_template_would_ignore_is_refused(tiny_model, model_of):
+def test_nothing_is_lost_in_a_chat_template_that_ignores_it(model_of):
     blind = model_of("llama", template=CHAT_TEMPLATE.partition("{% endif %}")[2])
-    with pytest.raises(InputError, match=r"gives tools.*does not show them"):
-        Agent(job_for(blind, ["a"])).check_opening(read_reset(("a", {"tools": [{"name": "x"}]})))
-    with pytest.raises(InputError, match=r"'openning'. Did you mean 'opening'"):
-        Agent(job_for(tiny_model, ["a"], model_={"chat_template_kwargs": {"openning": ""}}))
+    model = {"chat_template_kwargs": {"openning": "", "opening": ""}}
+    job = job_for(blind, ["a", "b"], {"system": "Hi.", "tools": [{"name": "x"}]}, model)
+    [prompt] = play(job, act("win"))[1]
+    assert prompt.startswith(
+        '<|im_start|>system\nHi.\n\nYou can call these tools: [{"name": "x"}]<'
+    )
+    [warning] = Agent(job).warnings
+    assert "chat_template_kwargs.openning" in warning
+
+
+@pytest.mark.parametrize(
+    ("asked", "limits"),
+    [((2048, 32), (480, 32)), ((2048, 512), (256, 256)), ((99, 999), (99, 413))],
+)
+def test_limits_are_lowered_to_the_models_context(model_of, asked, limits):
+    model = model_of("llama", max_position_embeddings=512)
+    agent = Agent(job_for(model, ["a"], max_prompt_tokens=asked[0], max_reply_tokens=asked[1]))
+    assert (agent.spec.max_prompt_tokens, agent.spec.max_reply_tokens) == limits
+    assert "holds 512 tokens" in agent.warnings[0]
+    with pytest.raises(InputError, match="context of 512"):
+        agent.check_opening(read_reset(("z" * 600, {})))
 
 
 def test_a_turn_is_closed_once_whichever_stop_token_ended_it(tiny_model):

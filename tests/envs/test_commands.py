@@ -107,3 +107,16 @@ def test_actions_are_read_as_editors_save_them(encoding, newline):
 def test_an_empty_action_file_is_refused():
     with pytest.raises(InputError, match="file holds no actions"):
         read_actions(b"\n", "file")
+
+
+def test_what_a_child_process_prints_stays_out_of_the_json(tmp_path):
+    (tmp_path / "loud.py").write_text(
+        "import os\n"
+        "class Loud:\n"
+        "    def reset(self, seed, options): return 'start', {}\n"
+        "    def step(self, action): return 'end', os.system('echo noise'), True, False, {}\n"
+    )
+    (tmp_path / "actions").write_text("go\n")
+    result = run_cli("env", "play", "loud:Loud", "--actions", "actions", cwd=tmp_path)
+    assert json.loads(result.stdout)["final_state"] == "end"
+    assert "noise" in result.stderr

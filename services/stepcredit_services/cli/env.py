@@ -6,12 +6,12 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
 from stepcredit_protocol.errors import InputError
-from stepcredit_services.cli.common import JsonOption, SetOption, stderr
+from stepcredit_services.cli.common import JsonOption, SetOption, divert_stdout, stderr
 from stepcredit_services.cli.env_data import data
 
 if TYPE_CHECKING:
@@ -61,10 +61,10 @@ def check(
     """Test an environment against the contract. --set gives its options."""
     from stepcredit.envs.checks import check_env
 
-    spec, out = _spec(name, assignments, timeout), sys.stdout
+    spec = _spec(name, assignments, timeout)
     pool = _actions_in(actions) if actions else []
 
-    async def report() -> list["Finding"]:
+    async def report(out: TextIO) -> list["Finding"]:
         findings = []
         async for finding in check_env(spec, split, tasks, pool):
             findings.append(finding)
@@ -73,8 +73,8 @@ def check(
                 print(line, file=out, flush=True)
         return findings
 
-    with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
-        findings = asyncio.run(report())
+    with divert_stdout() as out:
+        findings = asyncio.run(report(out))
     passed = all(finding.status != "fail" for finding in findings)
     if as_json:
         print(json.dumps({"passed": passed, "checks": [asdict(found) for found in findings]}))
@@ -103,10 +103,7 @@ def play(
     else:
         playing = play_by_hand(spec, split, seed, _ask, _show)
     # Unlike asyncio.run, a bare loop lets Ctrl-C interrupt the wait for a typed action.
-    with (
-        contextlib.redirect_stdout(sys.stderr),
-        contextlib.closing(asyncio.new_event_loop()) as loop,
-    ):
+    with divert_stdout(), contextlib.closing(asyncio.new_event_loop()) as loop:
         episode = loop.run_until_complete(playing)
     if empty := sum(not step.action for step in episode.steps):
         stderr.print(f"Empty lines played as the empty action: {empty}.")
@@ -116,12 +113,11 @@ def play(
 
 
 def _spec(name: str, assignments: list[str] | None, timeout: float | None) -> "EnvSpec":
-    """The `env` section that the flags stand for. A class may come from the working folder."""
+    """The `env` section that the flags stand for."""
     from stepcredit_protocol.job import EnvSpec
     from stepcredit_protocol.overrides import parse_assignments
     from stepcredit_protocol.validation import validate
 
-    sys.path.insert(0, str(Path.cwd()))
     section = {"name": name, "options": parse_assignments(assignments or [])}
     return validate(EnvSpec, section if timeout is None else section | {"timeout": timeout}, "env")
 

@@ -14,7 +14,7 @@ from stepcredit.envs.registry import check_env_options
 from stepcredit.models.hub import model_folder
 from stepcredit_protocol.errors import InputError, StepcreditError
 from stepcredit_protocol.job import JobSpec
-from stepcredit_services.cli.common import stderr, stdout
+from stepcredit_services.cli.common import divert_stdout, stderr, stdout
 from stepcredit_services.cli.progress import follow
 from stepcredit_services.cli.summary import print_summary
 from stepcredit_services.local.stack import local_stack
@@ -25,7 +25,7 @@ INTERRUPTED = 130
 
 def run_job(spec: JobSpec, home: Path, as_json: bool) -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    with contextlib.redirect_stdout(stderr.file):  # The user's modules may print on import.
+    with divert_stdout():  # The user's modules may print on import.
         check_env_options(spec.env.name, spec.env.options)
         load_parser(spec.agent)
     model_folder(spec.model.name)

@@ -32,7 +32,7 @@ class Question(Record):
     question: Text = Field(
         validation_alias=AliasChoices("question", AliasPath("extra_info", "question"))
     )
-    golden_answers: list[str] = Field(
+    golden_answers: list[Text] = Field(
         min_length=1,
         validation_alias=AliasChoices(
             "golden_answers",
@@ -49,7 +49,9 @@ class Question(Record):
         return derive_seed(normalize(self.question))
 
     def accepts(self, answer: str) -> bool:
-        return normalize(answer) in map(normalize, self.golden_answers)
+        """Answers such as "A" or "." normalise to nothing, and are then compared as they are."""
+        forms = [normalize(text) or text.strip().lower() for text in (answer, *self.golden_answers)]
+        return forms[0] in forms[1:]
 
     @field_validator("golden_answers", mode="before")
     @classmethod
@@ -57,9 +59,13 @@ class Question(Record):
         """One answer, or a list that a table keeps as JSON, Python or NumPy would print it."""
         if isinstance(value, str) and re.fullmatch(r"\[[\s,]*\]", _LIST_ITEM.sub("", value)):
             return [_list_item(item) for item in _LIST_ITEM.findall(value)]
-        if isinstance(value, str) and value.startswith(('["', "['", "[\u201c", "[\u2018")):
+        if isinstance(value, str) and re.match(r"""\[(["'\u201c\u2018]|.*,.*\]$)""", value):
             raise ValueError('the list is malformed. Write it as ["one", "another"]')
-        return [value] if isinstance(value, str | int | float) and value != "" else value
+        answers = [value] if isinstance(value, str | int | float) and value != "" else value
+        if not isinstance(answers, list):
+            return answers
+        # pandas writes 1969 as 1969.0, which would normalise to 19690.
+        return [int(a) if isinstance(a, float) and a.is_integer() else a for a in answers]
 
 
 def _list_item(item: str) -> str:

@@ -18,6 +18,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
+_MAX_CELL = 2**26
 
 
 class Record(BaseModel):
@@ -57,6 +58,7 @@ def _parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _csv_rows(path: Path, columns: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
     with open_text(path) as file:
         header_line, delimiter, names = _find_header(file, path, columns)
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -73,7 +75,10 @@ def _csv_rows(path: Path, columns: tuple[str, ...]) -> Iterator[tuple[str, Any]]
                 yield place, {n: c.strip() for n, c in zip(names, cells, strict=False) if c.strip()}
         except csv.Error as error:
             line = header_line + reader.line_num
-            raise InputError(f"{path}, line {line}: not valid CSV ({error}).") from None
+            raise InputError(
+                f"{path}, line {line}: not valid CSV ({error}). Put a cell that starts with a "
+                "quote in double quotes, and double the quotes within it."
+            ) from None
 
 
 def _find_header(

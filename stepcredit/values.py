@@ -1,0 +1,34 @@
+"""Text that is equal exactly for equal values, for use as a state key or an id."""
+
+import hashlib
+from collections.abc import Mapping, Set
+from typing import Any
+
+
+def value_key(value: Any) -> str:
+    """The same in every process. Raises TypeError for an object that shows only its address."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, Mapping):
+        return repr(sorted((value_key(name), value_key(part)) for name, part in value.items()))
+    if isinstance(value, Set):
+        return repr(sorted(map(value_key, value)))
+    if isinstance(value, list | tuple):
+        return repr([value_key(part) for part in value])
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        return _array_key(value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if str(value) == object.__repr__(value):
+        raise TypeError(f"a {type(value).__name__}, which shows only its address")
+    return str(value)
+
+
+def _array_key(value: Any) -> str:
+    """Arrays are hashed, since printing abridges them."""
+    import numpy as np  # Most isolated environments never need it.
+
+    array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    if array.ndim == 0 or array.dtype.kind in "OSU":
+        return value_key(array.tolist())
+    return f"array{array.shape} {hashlib.blake2b(array.tobytes(), digest_size=16).hexdigest()}"
