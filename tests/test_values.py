@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from stepcredit.credit import InputError, flat_advantages, resolve_options
+from stepcredit.credit.keys import strip_key
 from stepcredit.envs.contract import EnvCrash, read_reset
 from stepcredit.envs.search_qa.questions import Question
 
@@ -33,6 +34,10 @@ def test_flat_group_ids_are_read_as_in_a_file():
 def test_a_misspelt_pattern_name_is_no_pattern():
     with pytest.raises(InputError, match="did you mean 'timestamps'"):
         resolve_options("grpo", {"key_ignore": "timestamp"})
+
+
+def test_the_digits_of_a_fraction_are_no_timestamp():
+    assert strip_key("x 0.1234567890123 at 1234567890.5", ["timestamps"]) == "x 0.1234567890123 at "
 
 
 def test_gold_answers_keep_their_meaning():

@@ -8,7 +8,7 @@ from stepcredit.credit.options import Options
 
 _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:Z|[+-]\d\d:?\d\d| ?[AaPp][Mm]\b)?"
-_UNIX_TIME = r"1\d{9}(?:\.\d{1,9}|\d{3,9})?"
+_UNIX_TIME = r"(?<!\d\.)1\d{9}(?:\.\d{1,9}|\d{3,9})?"
 
 NAMED_PATTERNS = {
     "timestamps": rf"(?<!\d)(?:{_DATE}(?:[T ]{_TIME})?|{_TIME}|{_UNIX_TIME})(?!\d)",
