@@ -3,11 +3,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
-DEV_EXTRAS := train,vision,webshop,parquet,dev
+DEV_EXTRAS := train,vision,webshop,parquet,plot,s3,tensorboard,view,dev
 TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct HuggingFaceTB/SmolVLM-256M-Instruct \
 	sentence-transformers/all-MiniLM-L6-v2
 
-.PHONY: demo setup test test-slow test-gpu lint bench lock
+.PHONY: demo setup test test-slow test-deploy test-vllm test-gpu lint bench lock
 
 demo: .venv/has-train
 	$(BIN)/stepcredit demo $(ARGS)
@@ -15,12 +15,15 @@ demo: .venv/has-train
 setup: .venv/has-dev
 
 test: .venv/has-dev
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -m "not (slow or deploy or vllm)" $(ARGS)
 
 # The tests themselves stay offline, so their models are downloaded first.
 test-slow: .venv/has-dev .venv/has-alfworld .venv-envs/has-envs
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -m tests.fetch_models $(TEST_MODELS)
 	STEPCREDIT_TEST_ENVS_VENV=.venv-envs $(PYTEST) -m slow $(ARGS)
+
+test-deploy: .venv/has-dev
+	$(PYTEST) -m deploy $(ARGS)
 
 test-gpu: .venv/has-dev
 	$(PYTEST) -m gpu $(ARGS)

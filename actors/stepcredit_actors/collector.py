@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stepcredit.agent.trajectory import Assignment, Outcome
+from stepcredit.layout import WORKER
 from stepcredit.schedule import Survey, splits_of
 from stepcredit_actors.calls import RoleLost, answer
 from stepcredit_actors.env_worker import EnvWorker
@@ -77,6 +78,6 @@ class Collector:
         return Outcome(assignment, None, tuple(deaths))
 
     def _spawn(self, number: int) -> _Worker:
-        actor = self._placement.env_worker(EnvWorker, number)
+        actor = self._placement.spawn(EnvWorker, (WORKER, number), max_concurrency=100_000)
         starting = answer(ROLE, actor.start.remote(self._job, self._replicas))
         return _Worker(actor, asyncio.create_task(starting))

@@ -20,7 +20,7 @@ from stepcredit_actors.store.lease import Lease
 from stepcredit_actors.team import Team
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
-from stepcredit_protocol.records import SavedFile, Seconds, UpdateRecord
+from stepcredit_protocol.records import GpuMemory, SavedFile, Seconds, UpdateRecord
 
 MAX_EMPTY_UPDATES = 3
 MAX_LOGPROB_GAP = 0.05
@@ -104,6 +104,7 @@ class TrainingLoop:
         learning = await self._team.learn(steps)
         learned = time.perf_counter()
         await self._team.sync()
+        sampler, sampler_memory = await self._team.usage()
 
         record = UpdateRecord(
             update=update,
@@ -120,6 +121,8 @@ class TrainingLoop:
                 sync=time.perf_counter() - learned,
                 environment=batch.env_seconds,
             ),
+            sampler=sampler,
+            gpu_memory=GpuMemory(inference=sampler_memory, learner=learning.gpu_bytes),
             **{field.name: getattr(learning, field.name) for field in fields(learning)},
         )
         self._lease.add_update(record, rollouts)

@@ -1,64 +1,53 @@
 """Where a job's actors run: one placement group for all its roles."""
 
 import asyncio
-from collections import Counter
 from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from stepcredit.layout import LEARNER, REPLICA, Bundle, Process, lay_out
 from stepcredit_actors.calls import RoleLost
-from stepcredit_protocol.errors import InputError
-from stepcredit_protocol.job import ResourceSpec
+from stepcredit_protocol.capacity import Capacity
+from stepcredit_protocol.job import JobSpec
 
-# The roles take turns on the cores, so Ray's CPU figure only bounds how many share a node.
-ACTOR_CPUS = 0.125
-PLACEMENT_SECONDS = 600
+PLACEMENT_SECONDS = 1800
+"""Long enough for an autoscaler to get a node and pull an image of several gigabytes."""
 
-Bundle = dict[str, float]
+
+def present_capacity() -> Capacity:
+    """What the cluster's live nodes have, for when the operator has declared nothing."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cpus, gpus = ([node.get(kind, 0) for node in nodes] for kind in ("CPU", "GPU"))
+    return Capacity(cpus=sum(cpus), gpus=sum(gpus), node_cpus=max(cpus), node_gpus=max(gpus))
 
 
 class Placement:
-    """Bundle 0 is the learner's. With `colocate`, the first replica shares it."""
+    """While the group is pending, its demand drives Ray's autoscaler."""
 
-    def __init__(self, resources: ResourceSpec) -> None:
-        capacity = ray.cluster_resources()
-        gpu = {"GPU": 1.0} if capacity.get("GPU") else {}
-        self._shared = resources.colocate
-        models = resources.inference + (not resources.colocate)
-        self._bundles: list[Bundle] = [{"CPU": ACTOR_CPUS, **gpu} for _ in range(models)]
-        self._bundles[0]["CPU"] *= 1 + resources.colocate
-        self._bundles += [{"CPU": ACTOR_CPUS} for _ in range(1 + resources.env_workers)]
-        self._models = models
-        demand = sum(map(Counter, self._bundles), Counter[str]())
-        for kind, needed in demand.items():
-            if needed > capacity.get(kind, 0):
-                raise InputError(
-                    f"resources: the job needs {needed:g} {kind}s, and the cluster has "
-                    f"{capacity.get(kind, 0):g}. Each actor takes {ACTOR_CPUS} CPUs, and each "
-                    "inference replica takes a GPU where there are any."
-                )
-        self._group = placement_group(self._bundles)
+    def __init__(self, job: JobSpec, capacity: Capacity) -> None:
+        self.layout = lay_out(job, capacity)
+        self._group = placement_group([_resources(bundle) for bundle in self.layout.bundles])
 
     async def ready(self) -> None:
         if not await asyncio.to_thread(self._group.wait, PLACEMENT_SECONDS):
-            raise RoleLost(f"Ray found no room for {self._bundles} in {PLACEMENT_SECONDS} s.")
+            raise RoleLost(
+                f"Ray found no room for {self.layout.cpus:g} CPUs and {self.layout.gpus} GPUs "
+                f"in {PLACEMENT_SECONDS // 60} minutes."
+            )
 
-    def learner(self, actor: type) -> Any:
-        return self._spawn(actor, 0)
-
-    def replica(self, actor: type, number: int) -> Any:
-        return self._spawn(actor, number + (not self._shared), max_concurrency=100_000)
-
-    def graph_builder(self, actor: type) -> Any:
-        return self._spawn(actor, self._models)
-
-    def env_worker(self, actor: type, number: int) -> Any:
-        return self._spawn(actor, self._models + 1 + number, max_concurrency=100_000)
-
-    def _spawn(self, actor: type, bundle: int, **options: Any) -> Any:
-        gpus = self._bundles[bundle].get("GPU", 0) / (2 if self._shared and bundle == 0 else 1)
-        strategy = PlacementGroupSchedulingStrategy(self._group, bundle)
-        settings = {"num_cpus": ACTOR_CPUS, "num_gpus": gpus, "scheduling_strategy": strategy}
+    def spawn(self, actor: type, process: Process, **options: Any) -> Any:
+        number = self.layout.bundle_of(process)
+        bundle = self.layout.bundles[number]
+        owns_gpus = process[0] in (REPLICA, LEARNER) and process == bundle.processes[0]
+        settings = {
+            "num_cpus": 0,  # The bundle has reserved them.
+            "num_gpus": bundle.gpus * owns_gpus,
+            "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, number),
+        }
         return ray.remote(actor).options(**settings, **options).remote()
+
+
+def _resources(bundle: Bundle) -> dict[str, float]:
+    return {"CPU": bundle.cpus} | ({"GPU": bundle.gpus} if bundle.gpus else {})

@@ -6,6 +6,8 @@ from typing import Any
 
 from stepcredit.agent.trajectory import Assignment, Outcome
 from stepcredit.batch import BatchReport
+from stepcredit.inference.usage import Usage, combined
+from stepcredit.layout import BUILDER, LEARNER, REPLICA
 from stepcredit.learning.report import LearnReport
 from stepcredit.schedule import Survey
 from stepcredit_actors.calls import answer
@@ -16,7 +18,7 @@ from stepcredit_actors.learner import LearnerActor
 from stepcredit_actors.placement import Placement
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
-from stepcredit_protocol.records import EvalRecord
+from stepcredit_protocol.records import EvalRecord, SamplerCounts
 
 
 class Team:
@@ -24,10 +26,11 @@ class Team:
 
     def __init__(self, job: JobSpec, placement: Placement) -> None:
         self._job = job
-        self._learner = placement.learner(LearnerActor)
-        self._builder = placement.graph_builder(GraphBuilder)
+        self._learner = placement.spawn(LearnerActor, (LEARNER, 0))
+        self._builder = placement.spawn(GraphBuilder, (BUILDER, 0))
         self._replicas = [
-            placement.replica(InferenceActor, number) for number in range(job.resources.inference)
+            placement.spawn(InferenceActor, (REPLICA, number), max_concurrency=100_000)
+            for number in range(job.resources.inference)
         ]
         self._collector = Collector(job, placement, self._replicas)
 
@@ -75,6 +78,12 @@ class Team:
                     f"New weights did not reach the sampler: replica {number} holds {found}, "
                     f"and the learner {expected}."
                 )
+
+    async def usage(self) -> tuple[SamplerCounts, int | None]:
+        """What the replicas did since the last call, and the GPU memory of the fullest."""
+        asked = (answer("inference actor", replica.usage.remote()) for replica in self._replicas)
+        usages: list[Usage] = await asyncio.gather(*asked)
+        return combined(usages)
 
     async def checkpoint(self, url: str) -> None:
         await answer("learner", self._learner.checkpoint.remote(url))

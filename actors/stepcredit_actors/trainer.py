@@ -12,7 +12,7 @@ from redis import RedisError
 from stepcredit.storage import write_file
 from stepcredit_actors.calls import RoleLost
 from stepcredit_actors.loop import TrainingLoop
-from stepcredit_actors.placement import Placement
+from stepcredit_actors.placement import Placement, present_capacity
 from stepcredit_actors.process import prepare_process
 from stepcredit_actors.store.jobs import RunStore
 from stepcredit_actors.store.lease import LEASE_SECONDS, Lease, LeaseLost
@@ -47,7 +47,7 @@ async def _train(job: JobSpec, lease: Lease, folder: str) -> str:
     await asyncio.to_thread(
         write_file, f"{folder}/job.json", job.model_dump_json(indent=2).encode()
     )
-    placement = Placement(job.resources)
+    placement = Placement(job, present_capacity())
     await placement.ready()
     loop = TrainingLoop(job, Team(job, placement), lease, f"{folder}/attempt-{lease.attempt}")
     return await loop.run()

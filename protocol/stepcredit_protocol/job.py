@@ -142,6 +142,7 @@ class ResourceSpec(Section):
     learners: PositiveInt = 1
     tensor_parallel: PositiveInt = 1
     colocate: bool = True
+    cpus: PositiveFloat | None = None
     cache_mb: PositiveInt | None = None
 
 

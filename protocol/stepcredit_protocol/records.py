@@ -34,6 +34,25 @@ class TokenCounts(Record):
     """The reply tokens that carry a loss."""
 
 
+class SamplerCounts(Record):
+    """The work of all inference replicas since the update before, evaluations included."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    """The prompt tokens that were not computed again."""
+    reply_tokens: int = 0
+    peak_queue: int = 0
+    """The most requests that one replica held at once."""
+
+
+class GpuMemory(Record):
+    """The most bytes in use on one GPU of each role. Null on a CPU."""
+
+    inference: int | None = None
+    learner: int | None = None
+
+
 class EpisodeCounts(Record):
     played: int
     retried: int
@@ -80,6 +99,8 @@ class UpdateRecord(Record):
     episodes: EpisodeCounts
     steps: StepCounts
     seconds: Seconds
+    sampler: SamplerCounts = SamplerCounts()
+    gpu_memory: GpuMemory = GpuMemory()
 
 
 class CategoryResult(Record):

@@ -20,6 +20,8 @@ class Decoding:
         self.tokens: list[int] = []
         self.logprobs: list[float] = []
         self.complete = True
+        self.cached = len(request.prompt)
+        """How many of the prompt's tokens it did not have to compute."""
         self.queries: list[Query] = []
         """What the model still has to compute. The reply is ready when this is empty."""
 
@@ -79,6 +81,8 @@ def start_decoding(request: Request) -> Decoding:
 
 def advance(head: Head, answered: Sequence[tuple[Decoding, Query]], hidden: Tensor) -> None:
     """Move each decoding on, given the hidden state at the end of its query."""
+    for decoding, query in answered:
+        decoding.cached = min(decoding.cached, query.known or 0)
     temperatures = [decoding.request.temperature or 1.0 for decoding, _ in answered]
     temperature = torch.tensor(temperatures, device=hidden.device)[:, None]
 

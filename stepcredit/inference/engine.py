@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from stepcredit.inference.usage import Usage
 from stepcredit.sampling import Reply, Request, Weights
 
 
@@ -11,3 +12,6 @@ class Engine(Protocol):
 
     async def load(self, weights: Weights) -> str:
         """Switch to `weights`, and return the fingerprint of what the engine then holds."""
+
+    def usage(self) -> Usage:
+        """The work since the last call."""

@@ -25,6 +25,8 @@ class Query:
 
     tokens: Tokens
     images: tuple[Image, ...]
+    known: int | None = None
+    """How many of its tokens were cached when it first ran."""
     path: Path | None = None
     past: tuple[int, dict[str, Any]] | None = None
     """For rows: how many tokens are done, and the model's own cache of them."""
@@ -73,6 +75,8 @@ class TreeRunner:
             path = self.cache.claim(query.tokens, query.path) if budget > 0 else None
             if path is None:
                 break
+            if query.known is None:
+                query.known = len(query.tokens) - path.new
             query.path = path
             ends.append(int(path.slots[-1]))
             if path.new:

@@ -8,6 +8,7 @@ import torch
 
 from stepcredit.inference.decoding import Decoding, advance, start_decoding
 from stepcredit.inference.runners import RowRunner, Runner, TreeRunner
+from stepcredit.inference.usage import Usage
 from stepcredit.models.policy import Policy
 from stepcredit.models.probe import check_images, why_no_trees
 from stepcredit.models.weights import load_weights
@@ -39,6 +40,7 @@ class TransformersEngine:
         self.version = 0
         self._images_checked = False
         self._waiting: dict[Decoding, asyncio.Future[Reply]] = {}
+        self._usage = Usage()
         self._expected = 0
         self._serving: asyncio.Task[None] | None = None
         self._entrance = asyncio.Lock()
@@ -65,6 +67,12 @@ class TransformersEngine:
             )
             self.version = weights.version
             return fingerprint
+
+    def usage(self) -> Usage:
+        usage, self._usage = self._usage, Usage()
+        if self.policy.device.type == "cuda":
+            usage.gpu_bytes = torch.cuda.memory_reserved()
+        return usage
 
     async def _gather(self) -> None:
         """Wait for the episodes that were just answered, unless a reply is under way."""
@@ -108,6 +116,8 @@ class TransformersEngine:
             advance(self.policy.head, asked[: len(hidden)], hidden)
 
     def _reply(self, done: Decoding) -> Reply:
+        queue = len(self._waiting) + 1
+        self._usage.count(len(done.request.prompt), done.cached, len(done.tokens), queue)
         return Reply(tuple(done.tokens), tuple(done.logprobs), self.version, done.complete)
 
 

@@ -31,14 +31,25 @@ def save_checkpoint(learner: Learner, folder: Path) -> None:
     (folder / "checkpoint.json").write_text(json.dumps(header))
 
 
-def load_checkpoint(learner: Learner, folder: Path) -> None:
-    header = json.loads((folder / "checkpoint.json").read_text())
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    """The trained parameters of a checkpoint, whole, under the names of `Policy.trainable`."""
+    _header(folder)
+    return load_file(folder / "weights.safetensors")
+
+
+def _header(folder: Path) -> dict[str, int]:
+    header: dict[str, int] = json.loads((folder / "checkpoint.json").read_text())
     if header["format"] > CHECKPOINT_FORMAT:
         raise StepcreditError(
             f"The checkpoint in {folder} has format {header['format']}, and this release reads "
             f"up to format {CHECKPOINT_FORMAT}. Upgrade stepcredit."
         )
-    assign(learner.policy, load_file(folder / "weights.safetensors"))
+    return header
+
+
+def load_checkpoint(learner: Learner, folder: Path) -> None:
+    header = _header(folder)
+    assign(learner.policy, read_weights(folder))
     numbers = {name: number for number, name in enumerate(learner.policy.trainable())}
     state: defaultdict[int, dict[str, Tensor]] = defaultdict(dict)
     for label, value in load_file(folder / "optimizer.safetensors").items():

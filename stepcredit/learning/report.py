@@ -17,3 +17,4 @@ class LearnReport:
     logprob_gap: float | None
     staleness: int
     tokens: TokenCounts
+    gpu_bytes: int | None = None

@@ -10,7 +10,7 @@ from redis import RedisError
 
 from stepcredit_actors.store.jobs import Conflict, RunStore, UnknownJob
 from stepcredit_protocol.errors import InputError, StepcreditError
-from stepcredit_services.api import credit, jobs
+from stepcredit_services.api import credit, jobs, studies, viewer
 from stepcredit_services.api.guard import Guard
 from stepcredit_services.settings import Settings
 
@@ -28,6 +28,8 @@ def create_app(store: RunStore, settings: Settings, metrics: CollectorRegistry) 
     app.add_middleware(Guard, settings=settings)
     app.include_router(jobs.router)
     app.include_router(credit.router)
+    app.include_router(studies.router)
+    app.include_router(viewer.router)
     for kind in (StepcreditError, RequestValidationError, RedisError):
         app.add_exception_handler(kind, _error_response)
 

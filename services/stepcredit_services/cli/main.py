@@ -5,7 +5,17 @@ import sys
 import typer
 
 from stepcredit_protocol.errors import InputError, StepcreditError
-from stepcredit_services.cli import audit, credit, diagnose, env, explain, service
+from stepcredit_services.cli import (
+    audit,
+    credit,
+    diagnose,
+    env,
+    explain,
+    service,
+    studies,
+    train,
+    view,
+)
 
 app = typer.Typer(
     help="Train multi-step LLM agents by reinforcement learning, with credit for each step.",
@@ -13,13 +23,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(service.demo)
-app.command()(service.train)
+app.command()(train.demo)
+app.command()(train.train)
 app.command()(service.serve)
 app.command()(credit.credit)
 app.command()(diagnose.diagnose)
 app.command()(explain.explain)
 app.command()(audit.audit)
+app.add_typer(studies.app)
+app.add_typer(view.app)
 app.add_typer(env.app, name="env")
 
 

@@ -1,0 +1,5 @@
+"""`study` and `compare`."""
+
+import typer
+
+app = typer.Typer()

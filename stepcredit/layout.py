@@ -1,0 +1,114 @@
+"""What a job reserves of a cluster, and which of its processes share a node. Imports no Ray."""
+
+import math
+from dataclasses import dataclass
+
+from stepcredit_protocol.capacity import Capacity
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import JobSpec, ResourceSpec
+
+LEARNER, REPLICA, BUILDER, WORKER = "learner", "inference", "graph builder", "environment worker"
+
+LEAST_CPUS = 0.125
+"""For one process. The roles take turns on the cores, so several can share one."""
+
+Process = tuple[str, int]
+"""A role, and a number within it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bundle:
+    """Processes that run on one node, and the GPUs that they share."""
+
+    processes: tuple[Process, ...]
+    cpus: float
+    gpus: int
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    bundles: tuple[Bundle, ...]
+
+    @property
+    def cpus(self) -> float:
+        return round(sum(bundle.cpus for bundle in self.bundles), 4)
+
+    @property
+    def gpus(self) -> int:
+        return sum(bundle.gpus for bundle in self.bundles)
+
+    def bundle_of(self, process: Process) -> int:
+        return next(i for i, bundle in enumerate(self.bundles) if process in bundle.processes)
+
+
+def lay_out(job: JobSpec, capacity: Capacity) -> Layout:
+    """Raises InputError, with the numbers, if the job can never fit."""
+    wanted = job.resources
+    count = wanted.learners + wanted.inference + 1 + wanted.env_workers
+    each = math.floor(_cpus(wanted, count, capacity) / count * 1000) / 1000
+    _check_gpus(wanted, capacity)
+
+    groups = _model_groups(wanted, on_gpus=capacity.gpus > 0)
+    groups += [([(BUILDER, 0)], 0), *(([(WORKER, n)], 0) for n in range(wanted.env_workers))]
+    bundles = [Bundle(tuple(group), round(each * len(group), 3), gpus) for group, gpus in groups]
+    if (largest := max(bundle.cpus for bundle in bundles)) > capacity.node_cpus:
+        raise InputError(
+            f"resources.cpus: spread over the job's {count} processes, that puts {largest:g} CPUs "
+            f"on one node, and the largest node has {capacity.node_cpus:g}."
+        )
+    return Layout(tuple(bundles))
+
+
+def _cpus(wanted: ResourceSpec, processes: int, capacity: Capacity) -> float:
+    least = processes * LEAST_CPUS
+    usual = min(processes, capacity.node_cpus) if capacity.gpus else capacity.node_cpus
+    cpus = wanted.cpus or max(usual, least)
+    if cpus < least:
+        raise InputError(
+            f"resources.cpus: the job's {processes} processes need at least {least:g} CPUs, "
+            f"and it asks for {cpus:g}."
+        )
+    if cpus > capacity.cpus:
+        reason = "" if wanted.cpus else f" Each of its {processes} processes takes {LEAST_CPUS}."
+        raise InputError(
+            f"resources: the job needs {cpus:g} CPUs, and the cluster has at most "
+            f"{capacity.cpus:g}.{reason}"
+        )
+    return cpus
+
+
+def _check_gpus(wanted: ResourceSpec, capacity: Capacity) -> None:
+    width = wanted.tensor_parallel
+    if width > max(capacity.node_gpus, 1) and (capacity.gpus or wanted.engine != "vllm"):
+        raise InputError(
+            f"resources.tensor_parallel: a replica needs {width} GPUs on one node, and a node "
+            f"has at most {capacity.node_gpus}."
+        )
+    if not capacity.gpus:
+        return
+    sampling = wanted.inference * width
+    needed = max(sampling, wanted.learners) if wanted.colocate else sampling + wanted.learners
+    if needed > capacity.gpus:
+        raise InputError(
+            f"resources: the job needs {needed} GPUs, and the cluster has at most {capacity.gpus}. "
+            f"Inference takes {sampling} and the learners {wanted.learners}, "
+            f"{'on the same GPUs' if wanted.colocate else 'since colocate is false'}."
+        )
+    replicas = math.ceil(capacity.gpus / capacity.node_gpus) * (capacity.node_gpus // width)
+    if wanted.inference > replicas:
+        raise InputError(
+            f"resources: nodes of {capacity.node_gpus} GPUs hold at most {replicas} replicas of "
+            f"{width} GPUs, and the job asks for {wanted.inference}."
+        )
+
+
+def _model_groups(wanted: ResourceSpec, on_gpus: bool) -> list[tuple[list[Process], int]]:
+    """With `colocate`, each GPU of a replica also takes a learner, while there are any left."""
+    width = wanted.tensor_parallel
+    learners: list[Process] = [(LEARNER, rank) for rank in range(wanted.learners)]
+    groups = []
+    for number in range(wanted.inference):
+        guests = learners[: width * wanted.colocate]
+        del learners[: len(guests)]
+        groups.append(([(REPLICA, number), *guests], width * on_gpus))
+    return groups + [([learner], int(on_gpus)) for learner in learners]
