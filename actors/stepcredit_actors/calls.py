@@ -10,6 +10,13 @@ from ray.exceptions import RayError, RayTaskError
 from stepcredit_protocol.errors import StepcreditError, summarize
 
 STALL_SECONDS = 4 * 3600
+_CRASH_ROLES = {
+    "learner": "learner",
+    "inference actor": "inference",
+    "graph builder": "graph_builder",
+    "environment worker": "env_worker",
+    "storage": "storage",
+}
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +29,13 @@ class RoleLost(StepcreditError):
         self.role = role
 
 
+def blamed(error: Exception) -> str:
+    """Which of the store's CRASH_ROLES an error counts under."""
+    if isinstance(error, RoleLost):
+        return _CRASH_ROLES.get(error.role, "other")
+    return "storage" if isinstance(error, OSError) else "other"
+
+
 async def answer(role: str, pending: Awaitable[Any]) -> Any:
     try:
         return await asyncio.wait_for(asyncio.ensure_future(pending), STALL_SECONDS)
@@ -30,8 +44,10 @@ async def answer(role: str, pending: Awaitable[Any]) -> Any:
             raise error.cause from None
         logger.error("The %s raised:\n%s", role, error)
         message = f"The {role} failed: {summarize(error.cause)}"
-        transient = isinstance(error.cause, OSError | RayError)
-        raise (RoleLost(message) if transient else StepcreditError(message)) from None
+        if isinstance(error.cause, OSError):
+            raise RoleLost(message, "storage") from None
+        lost = isinstance(error.cause, RayError)
+        raise (RoleLost(message) if lost else StepcreditError(message)) from None
     except RayError as error:
         logger.error("The %s died:\n%s", role, error)
         memory = " It ran out of memory." if "OutOfMemory" in type(error).__name__ else ""

@@ -1,10 +1,20 @@
 """What the operator decides about a service."""
 
 import ipaddress
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+from urllib.parse import quote, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from stepcredit_protocol.capacity import Capacity
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.validation import validate
+
+DEFAULT_PORT = 8000
+SECRET_VARIABLES = ("STEPCREDIT_TOKEN", "STEPCREDIT_REDIS_URL", "STEPCREDIT_REDIS_PASSWORD")
 
 
 def is_loopback(host: str) -> bool:
@@ -15,26 +25,32 @@ def is_loopback(host: str) -> bool:
 
 
 class Allowances(BaseModel):
-    """What a job that arrives over REST may name, beyond what is installed."""
+    """What a job that arrives over REST may name, beyond what is built in."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     everything: bool = False
     code: list[str] = []
-    """`module:name` references."""
+    """`module:name` references, and the names of plug-ins."""
     data: list[str] = []
     """Folders, and URLs with what lies under them."""
     secrets: list[str] = []
+    models: list[str] = []
+    """Folders, and patterns of hub names. With none, a job may name any model."""
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    home: Path
+    home: Path = Path("stepcredit-home")
+    storage: str = Field(default_factory=lambda given: str(given["home"] / "jobs"))
     host: str = "127.0.0.1"
     port: int = Field(0, ge=0, le=65535)
-    redis_url: str | None = None
+    redis_url: str | None = Field(None, repr=False)
+    redis_password: str | None = Field(None, repr=False)
     ray_address: str | None = None
+    capacity: Capacity | None = None
+    """The most that the cluster can grow to. None stands for what it has at the time."""
     token: str | None = Field(None, repr=False)
     public_metrics: bool = False
     allow: Allowances = Allowances()
@@ -42,11 +58,78 @@ class Settings(BaseModel):
     """Leave alone the jobs that an earlier service left in the queue."""
 
     @property
-    def storage(self) -> str:
-        return str(self.home / "jobs")
+    def redis(self) -> str:
+        """The URL, with the password."""
+        if self.redis_url is None:
+            raise InputError("Name a Redis server, with --redis-url or STEPCREDIT_REDIS_URL.")
+        if not self.redis_password:
+            return self.redis_url
+        url = urlsplit(self.redis_url)
+        login = f"{url.username or ''}:{quote(self.redis_password, safe='')}"
+        return f"{url.scheme}://{login}@{url.netloc.rpartition('@')[2]}{url.path}?{url.query}"
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().resolve()
+
+    @field_validator("storage")
+    @classmethod
+    def _folder_or_url(cls, storage: str) -> str:
+        if "://" not in storage:
+            return str(Path(storage).expanduser().resolve())
+        if "@" in urlsplit(storage).netloc:
+            raise ValueError("job records show this URL, so give credentials in AWS_* variables")
+        return storage.rstrip("/")
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: str | None) -> str | None:
+        """A token that was read from a file often ends in a newline."""
+        if token and not (token.isascii() and token.strip().isprintable()):
+            raise ValueError("STEPCREDIT_TOKEN may hold only printable ASCII")
+        return token and token.strip()
+
+    @field_validator("capacity", mode="before")
+    @classmethod
+    def _one_node_unless_told(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {f"node_{kind}": given[kind] for kind in ("cpus", "gpus") if kind in given} | given
 
     @model_validator(mode="after")
     def _token_beyond_loopback(self) -> Self:
         if not self.token and not is_loopback(self.host):
             raise ValueError(f"Listening on {self.host} needs a token. Set STEPCREDIT_TOKEN")
         return self
+
+
+class _FromVariables(Settings, BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="STEPCREDIT_",
+        env_nested_delimiter="_",
+        env_nested_max_split=1,
+        env_ignore_empty=True,
+    )
+
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
+
+
+def read_settings(flags: Mapping[str, Any]) -> Settings:
+    """The STEPCREDIT_* variables, under the flags that were given. Both have the same names."""
+    given: dict[str, Any] = {}
+    for name, value in flags.items():
+        section, _, key = name.partition("_")
+        if value is None or value == [] or value == ():
+            continue
+        if section in ("allow", "capacity"):
+            given.setdefault(section, {})[key] = value
+        else:
+            given[name] = value
+    try:
+        EnvSettingsSource(_FromVariables)()
+    except SettingsError:
+        raise InputError(
+            'A STEPCREDIT_ALLOW_* variable takes a JSON list, as ["a", "b"].'
+        ) from None
+    return validate(_FromVariables, given)

@@ -46,6 +46,7 @@ def test_an_attempt_that_lost_its_lease_writes_nothing_more(store):
     old = Lease.claim(store, job.id)
     store.redis.delete(keys.JobKeys(job.id).lease)  # as when it expires
     assert Lease.claim(store, job.id) is None
+    Lease.expire(store, job.id)
     assert Lease.claim(store, job.id).attempt == 2
     for write in (old.renew, old.rewind, lambda: old.add_checkpoint(saved(1), 2), old.release):
         with pytest.raises(LeaseLost):

@@ -11,6 +11,7 @@ from redis.client import Pipeline
 
 from stepcredit_actors.store import keys
 from stepcredit_actors.store.keys import JobKeys, Series
+from stepcredit_protocol.capacity import Capacity
 from stepcredit_protocol.errors import InputError, StepcreditError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.records import FINISHED, EvalRecord, Event, JobRecord, Page, Record
@@ -85,9 +86,17 @@ class RunStore:
         items = [self.job(job_id) for job_id, _ in found[:limit]]
         return Page(items=items, next=str(int(found[limit - 1][1])) if found[limit:] else None)
 
-    def active(self) -> list[str]:
-        """The ids of queued and running jobs, in their turn."""
-        return list(self.redis.zrange(keys.ACTIVE, 0, -1))
+    def active(self, limit: int = 0) -> list[str]:
+        """The ids of queued and running jobs, in their turn: the first `limit`, or all."""
+        return list(self.redis.zrange(keys.ACTIVE, 0, limit - 1))
+
+    def running(self) -> list[str]:
+        return sorted(self.redis.smembers(keys.RUNNING))
+
+    def capacity(self) -> Capacity | None:
+        """What the cluster can hold, if a scheduler has said so."""
+        text = self.redis.get(keys.CAPACITY)
+        return Capacity.model_validate_json(text) if text else None
 
     def series(
         self, job_id: str, name: Series, kind: type[Item], after: int, limit: int

@@ -14,10 +14,19 @@ JOBS = "stepcredit:jobs"
 """A sorted set of every job's id, scored by its place in the sequence of submissions."""
 ACTIVE = "stepcredit:active"
 """The same for jobs that are queued or running."""
+RUNNING = "stepcredit:running"
+"""A set of the ids of running jobs."""
+LEADER = "stepcredit:leader"
+"""Names the scheduler that starts jobs, and expires unless it is renewed."""
+CAPACITY = "stepcredit:capacity"
+"""What that scheduler last said the cluster can hold."""
 STATES = "stepcredit:states"
 """A hash of how many jobs are in each state."""
 TOTALS = "stepcredit:totals"
 """A hash of counters over all jobs, for the metrics."""
+
+CRASH_ROLES = ("trainer", "learner", "inference", "graph_builder", "env_worker", "storage", "other")
+"""TOTALS counts crashes under `crashes`, and again under `crashes:ROLE`."""
 
 Series = Literal["updates", "evals", "rollouts", "checkpoints"]
 SERIES: tuple[Series, ...] = ("updates", "evals", "rollouts", "checkpoints")
@@ -52,7 +61,10 @@ class JobKeys:
         pipe.hset(self.fields, "state", new)
         pipe.hincrby(STATES, old, -1)
         pipe.hincrby(STATES, new, 1)
-        if new != "running":
+        if new == "running":
+            pipe.sadd(RUNNING, self.id)
+        else:
+            pipe.srem(RUNNING, self.id)
             pipe.delete(self.lease)
         if new not in ("queued", "running"):
             pipe.zrem(ACTIVE, self.id)

@@ -33,22 +33,32 @@ class Lease:
         job = JobKeys(job_id)
 
         def transaction(pipe: Any) -> Self | None:
-            state, attempt, crashes = pipe.hmget(job.fields, "state", "attempt", "crashes")
-            held = pipe.exists(job.lease)
+            state, attempt = pipe.hmget(job.fields, "state", "attempt")
+            if state != "queued":
+                return None
             pipe.multi()
-            if state == "queued":
-                job.move(pipe, state, "running")
-                pipe.hset(job.fields, "attempt", int(attempt) + 1)
-                pipe.set(job.lease, int(attempt) + 1, ex=LEASE_SECONDS)
-                return cls(store, job_id, int(attempt) + 1)
-            if state == "running" and not held:
-                _crash(pipe, job, int(crashes), "The trainer stopped renewing its lease.")
-            return None
+            job.move(pipe, state, "running")
+            pipe.hset(job.fields, "attempt", int(attempt) + 1)
+            pipe.set(job.lease, int(attempt) + 1, ex=LEASE_SECONDS)
+            return cls(store, job_id, int(attempt) + 1)
 
         lease: Self | None = store.redis.transaction(
-            transaction, job.fields, job.lease, value_from_callable=True
+            transaction, job.fields, value_from_callable=True
         )
         return lease
+
+    @staticmethod
+    def expire(store: RunStore, job_id: str) -> None:
+        """Count it as a crash if the job is running and its lease has run out."""
+        job = JobKeys(job_id)
+
+        def transaction(pipe: Any) -> None:
+            state, crashes = pipe.hmget(job.fields, "state", "crashes")
+            if state == "running" and not pipe.exists(job.lease):
+                pipe.multi()
+                _crash(pipe, job, int(crashes), "The trainer let its lease run out.", "trainer")
+
+        store.redis.transaction(transaction, job.fields, job.lease)
 
     def held(self) -> bool:
         return bool(self._redis.get(self._job.lease) == str(self.attempt))
@@ -79,6 +89,7 @@ class Lease:
             "steps": record.steps.played,
             **{f"episodes:{name}": value for name, value in record.episodes},
             **{f"tokens:{name}": value for name, value in record.tokens},
+            **{f"sampler:{name}": value for name, value in record.sampler if name != "peak_queue"},
             **{f"seconds:{name}": value for name, value in record.seconds},
         }
 
@@ -116,10 +127,10 @@ class Lease:
     def fail(self, error: str, kind: ErrorKind) -> None:
         self._write(lambda pipe: _fail(pipe, self._job, error, kind))
 
-    def crash(self, cause: str) -> None:
+    def crash(self, cause: str, role: str = "other") -> None:
         """End this attempt for a cause that the next one may not meet."""
         crashes = int(self._redis.hget(self._job.fields, "crashes"))
-        self._write(lambda pipe: _crash(pipe, self._job, crashes, cause))
+        self._write(lambda pipe: _crash(pipe, self._job, crashes, cause, role))
 
     def release(self) -> None:
         """Put the job back in the queue, as when the service stops."""
@@ -150,9 +161,10 @@ def _fail(pipe: Pipeline, job: JobKeys, error: str, kind: ErrorKind) -> None:
     job.log(pipe, "error", error)
 
 
-def _crash(pipe: Pipeline, job: JobKeys, earlier: int, cause: str) -> None:
+def _crash(pipe: Pipeline, job: JobKeys, earlier: int, cause: str, role: str) -> None:
     pipe.hincrby(job.fields, "crashes", 1)
     pipe.hincrbyfloat(keys.TOTALS, "crashes", 1)
+    pipe.hincrbyfloat(keys.TOTALS, f"crashes:{role}", 1)
     if earlier + 1 >= MAX_CRASHES:
         _fail(pipe, job, f"Gave up after {MAX_CRASHES} tries. {cause}", "runtime")
     else:

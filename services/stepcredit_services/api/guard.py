@@ -24,7 +24,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        if refusal := self._refusal(scope["path"], Headers(scope=scope)):
+        if refusal := self._refusal(scope["method"], scope["path"], Headers(scope=scope)):
             return await refusal(scope, receive, send)
         limit = MAX_CREDIT_BODY if scope["path"] == "/v1/credit" else MAX_BODY
         received = 0
@@ -39,11 +39,13 @@ class Guard:
 
         return await self._app(scope, bounded, send)
 
-    def _refusal(self, path: str, headers: Headers) -> JSONResponse | None:
+    def _refusal(self, method: str, path: str, headers: Headers) -> JSONResponse | None:
         if self._token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             right = hmac.compare_digest(given.encode("latin-1"), self._token.encode())
-            if path in self._open or (right and scheme.lower() == "bearer"):
+            # The viewer's pages hold no data. They ask for the token, and send it for the rest.
+            shell = method in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
+            if shell or path in self._open or (right and scheme.lower() == "bearer"):
                 return None
             detail = "This server needs its token, as 'Authorization: Bearer TOKEN'."
             return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})

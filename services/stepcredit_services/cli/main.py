@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 app.command()(train.demo)
 app.command()(train.train)
-app.command()(service.serve)
+app.add_typer(service.app)
 app.command()(credit.credit)
 app.command()(diagnose.diagnose)
 app.command()(explain.explain)

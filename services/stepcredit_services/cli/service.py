@@ -1,54 +1,125 @@
-"""`serve`: the service, until it is stopped."""
+"""`serve`, and its two halves for a cluster: `api` and `scheduler`."""
 
-import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_services.cli.common import stderr
-from stepcredit_services.cli.stack import DEFAULT_HOME, HomeOption, prepare_stack
+from stepcredit_services.cli.stack import prepare_stack
+
+app = typer.Typer()
+_VARIABLES = "Each flag has a variable too: --redis-url is STEPCREDIT_REDIS_URL."
+
+Host = Annotated[str | None, Option(help="127.0.0.1, unless STEPCREDIT_TOKEN is set and you say.")]
+Port = Annotated[int | None, Option(help="8000 by default. 0 takes a free one.")]
+Home = Annotated[Path | None, Option(metavar="DIR", help="By default ./stepcredit-home.")]
+Storage = Annotated[
+    str | None, Option(metavar="DIR|URL", help="Where results go: a folder, or s3://bucket/prefix.")
+]
+RedisUrl = Annotated[str | None, Option(help="Use this Redis, with STEPCREDIT_REDIS_PASSWORD.")]
+RayAddress = Annotated[str | None, Option(help="Use this Ray cluster, from one of its nodes.")]
+PublicMetrics = Annotated[
+    bool | None, Option("--public-metrics", help="Serve /metrics without the token.")
+]
+Cpus = Annotated[float | None, Option(help="The most CPUs that the cluster can grow to.")]
+Gpus = Annotated[int | None, Option(help="The most GPUs that the cluster can grow to.")]
+NodeCpus = Annotated[float | None, Option(help="The most CPUs on one node.")]
+NodeGpus = Annotated[int | None, Option(help="The most GPUs on one node.")]
+Code = Annotated[
+    list[str] | None,
+    Option("--allow-code", metavar="NAME", help="A module:name or a plug-in that jobs may name."),
+]
+Data = Annotated[
+    list[str] | None, Option("--allow-data", metavar="DIR|URL", help="Data that jobs may name.")
+]
+Secrets = Annotated[
+    list[str] | None, Option("--allow-secret", metavar="NAME", help="A variable for jobs to read.")
+]
+Models = Annotated[
+    list[str] | None,
+    Option("--allow-model", metavar="DIR|PATTERN", help="Admit only such models, as Qwen/*."),
+]
 
 
+@app.command(epilog=_VARIABLES)
 def serve(
-    host: Annotated[str, typer.Option(help="Beyond loopback, set STEPCREDIT_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="0 takes a free one.")] = 8000,
-    home: HomeOption = DEFAULT_HOME,
-    redis_url: Annotated[str | None, typer.Option(help="Use this Redis.")] = None,
-    ray_address: Annotated[str | None, typer.Option(help="Use this Ray cluster.")] = None,
-    allow_code: Annotated[
-        list[str] | None, typer.Option(metavar="MODULE:NAME", help="Code that jobs may name.")
-    ] = None,
-    allow_data: Annotated[
-        list[str] | None, typer.Option(metavar="DIR|URL", help="Data that jobs may name.")
-    ] = None,
-    allow_secret: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A variable that jobs may read.")
-    ] = None,
+    host: Host = None,
+    port: Port = None,
+    home: Home = None,
+    storage: Storage = None,
+    redis_url: RedisUrl = None,
+    ray_address: RayAddress = None,
+    public_metrics: PublicMetrics = None,
+    capacity_cpus: Cpus = None,
+    capacity_gpus: Gpus = None,
+    capacity_node_cpus: NodeCpus = None,
+    capacity_node_gpus: NodeGpus = None,
+    allow_code: Code = None,
+    allow_data: Data = None,
+    allow_secrets: Secrets = None,
+    allow_models: Models = None,
 ) -> None:
     """Run the service until it is stopped. Unfinished jobs go on at its next start."""
+    flags = dict(locals())
     prepare_stack()
-    from stepcredit_protocol.validation import validate
     from stepcredit_services.local.stack import local_stack
-    from stepcredit_services.settings import Settings
+    from stepcredit_services.settings import read_settings
 
-    given = {
-        "home": home.expanduser().resolve(),
-        "host": host,
-        "port": port,
-        "redis_url": redis_url,
-        "ray_address": ray_address,
-        "token": os.environ.get("STEPCREDIT_TOKEN"),
-        "allow": {
-            "code": allow_code or [],
-            "data": allow_data or [],
-            "secrets": allow_secret or [],
-        },
-    }
     try:
-        with local_stack(validate(Settings, given)) as stack:
-            stderr.print(f"Serving on {stack.url}. Ctrl-C stops.", soft_wrap=True)
+        with local_stack(read_settings(flags)) as stack:
+            _announce(stack.url)
             stack.process.wait()
     except KeyboardInterrupt:
         return
     raise StepcreditError(f"The service stopped by itself. See {stack.log}.")
+
+
+@app.command(epilog=_VARIABLES)
+def api(
+    host: Host = None,
+    port: Port = None,
+    storage: Storage = None,
+    redis_url: RedisUrl = None,
+    public_metrics: PublicMetrics = None,
+    allow_code: Code = None,
+    allow_data: Data = None,
+    allow_secrets: Secrets = None,
+    allow_models: Models = None,
+) -> None:
+    """Run a replica of the REST API, which records jobs in Redis for the scheduler."""
+    flags = dict(locals())
+    prepare_stack()
+    from stepcredit_services.daemons import api_daemon
+    from stepcredit_services.settings import read_settings
+
+    api_daemon(read_settings(flags), _announce)
+
+
+@app.command(epilog=_VARIABLES)
+def scheduler(
+    host: Host = None,
+    port: Port = None,
+    home: Home = None,
+    storage: Storage = None,
+    redis_url: RedisUrl = None,
+    ray_address: RayAddress = None,
+    public_metrics: PublicMetrics = None,
+    capacity_cpus: Cpus = None,
+    capacity_gpus: Gpus = None,
+    capacity_node_cpus: NodeCpus = None,
+    capacity_node_gpus: NodeGpus = None,
+) -> None:
+    """Run the jobs in Redis on Ray, and serve their metrics."""
+    flags = dict(locals())
+    prepare_stack()
+    from stepcredit_services.daemons import scheduler_daemon
+    from stepcredit_services.settings import read_settings
+
+    scheduler_daemon(read_settings(flags), _announce)
+
+
+def _announce(url: str) -> None:
+    stderr.print(f"Serving on {url}. Ctrl-C stops.", soft_wrap=True)

@@ -1,6 +1,7 @@
 """A local Ray that stays on loopback, or a connection to the operator's cluster."""
 
 import logging
+import math
 import os
 import secrets
 import shutil
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from stepcredit_protocol.capacity import Capacity
 from stepcredit_protocol.errors import StepcreditError, summarize
 
 _OFFLINE = {
@@ -21,7 +23,9 @@ _OFFLINE = {
 
 
 @contextmanager
-def connected_ray(address: str | None, scratch: Path, logs: Path) -> Iterator[None]:
+def connected_ray(
+    address: str | None, scratch: Path, logs: Path, size: Capacity | None
+) -> Iterator[None]:
     """Changes this process's environment, and has to run before anything imports Ray."""
     os.environ.update(_OFFLINE)
     user_home = str(Path.home())
@@ -30,6 +34,8 @@ def connected_ray(address: str | None, scratch: Path, logs: Path) -> Iterator[No
     import ray
 
     local: dict[str, Any] = {"include_dashboard": False, "_temp_dir": str(scratch)}
+    if size is not None:
+        local |= {"num_cpus": math.ceil(size.cpus), "num_gpus": size.gpus}
     try:
         ray.init(
             address or "local",

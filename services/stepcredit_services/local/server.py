@@ -12,46 +12,41 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import uvicorn
 from prometheus_client import CollectorRegistry
-from redis import RedisError
 
-from stepcredit_actors.store.jobs import RunStore
+from stepcredit_actors.store.leader import Leadership
 from stepcredit_protocol.errors import InputError, summarize
 from stepcredit_services.api.app import create_app
-from stepcredit_services.local.ray_cluster import connected_ray
+from stepcredit_services.daemons import serving
 from stepcredit_services.local.redis_server import embedded_redis
 from stepcredit_services.metrics import JobMetrics
+from stepcredit_services.scheduler.run import running_scheduler
 from stepcredit_services.settings import Settings
+from stepcredit_services.startup import listen, open_store, scratch_folder, url_of
 
 
 def serve(settings: Settings, stop: threading.Event, announce: Callable[[str], None]) -> None:
     with contextlib.ExitStack() as stack:
         stack.enter_context(_locked(settings.home))
-        listener = stack.enter_context(_listen(settings.host, settings.port))
-        # Socket paths may be about 100 bytes long, and Ray needs 70 of them.
-        base = tempfile.gettempdir() if len(tempfile.gettempdir()) <= 20 else "/tmp"
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("", "sc", base, True)))
-        redis_url = settings.redis_url or stack.enter_context(
-            embedded_redis(settings.home / "redis", scratch / "redis.sock")
-        )
-        store = _open_store(redis_url)
-        stack.enter_context(
-            connected_ray(settings.ray_address, scratch, settings.home / "logs/ray")
-        )
+        listener = stack.enter_context(listen(settings))
+        scratch = stack.enter_context(scratch_folder())
+        if settings.redis_url is None:
+            url = stack.enter_context(
+                embedded_redis(settings.home / "redis", scratch / "redis.sock")
+            )
+            settings = settings.model_copy(update={"redis_url": url, "redis_password": None})
+        store = open_store(settings)
+        leadership = Leadership(store, f"{socket.gethostname()} {settings.home}")
+        scheduler = stack.enter_context(running_scheduler(settings, scratch, leadership))
         signal.signal(signal.SIGTERM, lambda *_: stop.set())  # Ray has just set its own.
-        from stepcredit_services.scheduler import Scheduler
-
-        ignored = set(store.active() if settings.new_jobs_only else ())
-        scheduler = Scheduler(redis_url, settings.storage, ignored)
-        stack.enter_context(_api(store, settings, listener))
-        host, port = listener.getsockname()[:2]
-        announce(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
+        metrics = CollectorRegistry()
+        metrics.register(JobMetrics(store))
+        stack.enter_context(serving(create_app(store, settings, metrics), listener, stop))
+        announce(url_of(listener))
         scheduler.run(stop)
 
 
@@ -65,38 +60,6 @@ def _locked(home: Path) -> Iterator[None]:
                 f"Another stepcredit is using {home}. Stop it, or choose another --home."
             ) from None
         yield
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def _open_store(url: str) -> RunStore:
-    try:
-        return RunStore(url)
-    except (RedisError, ValueError) as error:
-        raise InputError(f"Cannot use Redis: {error}") from None
-
-
-@contextlib.contextmanager
-def _api(store: RunStore, settings: Settings, listener: socket.socket) -> Iterator[None]:
-    metrics = CollectorRegistry()
-    metrics.register(JobMetrics(store))
-    app = create_app(store, settings, metrics)
-    server = uvicorn.Server(uvicorn.Config(app, access_log=False, timeout_graceful_shutdown=2))
-    thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        thread.join(5)
 
 
 def main() -> None:

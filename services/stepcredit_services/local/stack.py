@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from stepcredit_protocol.errors import InputError, StepcreditError
-from stepcredit_services.settings import Settings
+from stepcredit_services.settings import SECRET_VARIABLES, Settings
 
 START_SECONDS = 180
 STOP_SECONDS = 30
@@ -48,7 +48,7 @@ def local_stack(settings: Settings) -> Iterator[LocalStack]:
             stderr=output,
             pass_fds=[theirs.fileno()],
             start_new_session=True,
-            env={key: value for key, value in os.environ.items() if key != "STEPCREDIT_TOKEN"},
+            env={key: value for key, value in os.environ.items() if key not in SECRET_VARIABLES},
         )
     try:
         with channel:

@@ -1,0 +1,1 @@
+"""Starting a trainer for each job in its turn, and cleaning up after it."""

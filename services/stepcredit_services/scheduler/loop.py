@@ -1,0 +1,142 @@
+"""The scheduler's loop. All that it must remember is in Redis and Ray, so it may die any time."""
+
+import contextlib
+import logging
+import threading
+import time
+from dataclasses import dataclass
+
+from redis import RedisError
+
+from stepcredit.layout import Layout, lay_out
+from stepcredit_actors.store.jobs import RunStore, UnknownJob
+from stepcredit_actors.store.leader import Leadership
+from stepcredit_actors.store.lease import Lease, LeaseLost
+from stepcredit_protocol.capacity import Capacity
+from stepcredit_protocol.errors import InputError
+from stepcredit_services.scheduler.trainers import TrainerHandle, Trainers
+from stepcredit_services.settings import Settings
+
+POLL_SECONDS = 0.2
+RENEW_SECONDS = 2
+STUCK_SECONDS = 120
+CLOSING_SECONDS = 6
+"""How long a trainer without a lease may take to close its environments."""
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Attempt:
+    lease: Lease
+    trainer: TrainerHandle
+    layout: Layout
+    deadline: float | None = None
+
+
+class Scheduler:
+    """Starts jobs in the order of submission. None passes a larger one that waits for room."""
+
+    def __init__(self, settings: Settings, leadership: Leadership) -> None:
+        self._store = RunStore(settings.redis)
+        self._leadership = leadership
+        self._trainers = Trainers(settings)
+        self._ignored = set(self._store.active() if settings.new_jobs_only else ())
+        self._owns_cluster = settings.ray_address is None or settings.redis.startswith("unix:")
+        self._attempts: dict[str, _Attempt] = {}
+        self._ticked = time.monotonic()
+        self._renew()
+
+    def responsive(self) -> bool:
+        return time.monotonic() - self._ticked < STUCK_SECONDS
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.wait(POLL_SECONDS):
+            self._ticked = time.monotonic()
+            try:
+                self._tick()
+            except RedisError as error:
+                logger.warning("Redis is out of reach: %s", error)
+                stop.wait(1)
+        with contextlib.suppress(RedisError):
+            if self._owns_cluster:
+                self._hand_back()
+            self._leadership.give_up()
+
+    def _tick(self) -> None:
+        if time.monotonic() - self._renewed > RENEW_SECONDS:
+            self._renew()
+        if not self._leading:
+            self._attempts.clear()
+            return
+        self._watch()
+        if self._capacity is not None:
+            with contextlib.suppress(LeaseLost, UnknownJob):  # A user was quicker. Look again.
+                self._adopt(self._capacity)
+                self._admit(self._capacity)
+
+    def _renew(self) -> None:
+        self._capacity = self._trainers.capacity()
+        self._leading = self._leadership.take(self._capacity)
+        self._renewed = time.monotonic()
+
+    def _watch(self) -> None:
+        for job_id, attempt in list(self._attempts.items()):
+            status = attempt.trainer.status()
+            if attempt.lease.held():
+                if status is False:
+                    continue
+                logger.error("The trainer of %s died: %s", job_id, status)
+                with contextlib.suppress(LeaseLost):
+                    attempt.lease.crash("The process of the trainer died.", "trainer")
+            attempt.deadline = attempt.deadline or time.monotonic() + CLOSING_SECONDS
+            if status or time.monotonic() > attempt.deadline:
+                attempt.trainer.kill()
+                del self._attempts[job_id]
+
+    def _adopt(self, capacity: Capacity) -> None:
+        """Take over the running jobs that this scheduler did not start, or end their attempts."""
+        for job_id in set(self._store.running()) - self._attempts.keys() - self._ignored:
+            job = self._store.job(job_id)
+            lease = Lease(self._store, job_id, job.attempt)
+            if not lease.held():
+                Lease.expire(self._store, job_id)
+            elif trainer := self._trainers.adopt(lease, capacity):
+                self._attempts[job_id] = _Attempt(lease, trainer, lay_out(job.spec, capacity))
+                logger.info("Took over job %s.", job_id)
+            else:
+                lease.crash("The trainer was lost, with its Ray or its scheduler.", "trainer")
+
+    def _admit(self, capacity: Capacity) -> None:
+        passed = self._attempts.keys() | self._ignored
+        for job_id in self._store.active(len(passed) + 1):
+            if job_id in passed:
+                continue
+            try:
+                layout = lay_out(self._store.job(job_id).spec, capacity)
+            except UnknownJob:
+                return
+            except InputError as error:
+                if lease := Lease.claim(self._store, job_id):
+                    lease.fail(str(error), "input")
+                return
+            if self._fits(layout, capacity) and (lease := Lease.claim(self._store, job_id)):
+                trainer = self._trainers.start(lease, capacity)
+                self._attempts[job_id] = _Attempt(lease, trainer, layout)
+                logger.info("Started attempt %d of job %s.", lease.attempt, job_id)
+            return
+
+    def _fits(self, layout: Layout, capacity: Capacity) -> bool:
+        layouts = [layout, *(attempt.layout for attempt in self._attempts.values())]
+        cpus, gpus = sum(each.cpus for each in layouts), sum(each.gpus for each in layouts)
+        return round(cpus, 4) <= capacity.cpus and gpus <= capacity.gpus
+
+    def _hand_back(self) -> None:
+        """Ray or Redis ends with this process, so the jobs go back to the queue."""
+        for attempt in self._attempts.values():
+            with contextlib.suppress(LeaseLost):
+                attempt.lease.release()
+        deadline = time.monotonic() + CLOSING_SECONDS + 1
+        while self._attempts and time.monotonic() < deadline:
+            self._watch()
+            time.sleep(POLL_SECONDS)
