@@ -18,9 +18,10 @@ hub:
   token: ""
   existingSecret: ""  # With the key token.
 
-# What a job may name, beyond the installed environments and credit methods.
+# What a job may name, beyond the built-in environments and credit methods.
 allow:
-  code: []  # module:Name
+  code: []  # module:Name, and the names of plug-ins.
+  models: []  # Folders, and patterns such as Qwen/*. Empty is any model.
   data: []  # URLs, and folders in the image. The volumes under `data` are allowed already.
 
 # Secrets that a job may name as {secret: NAME}. Only Ray's workers get them.

@@ -49,7 +49,6 @@
   value: redis://{{ include "stepcredit.name" $root }}-redis:{{ $values.redis.port }}/0
 {{ include "stepcredit.secretEnv" (list "STEPCREDIT_REDIS_PASSWORD" $secret "redis-password") }}
 {{- end }}
-{{ include "stepcredit.capacityEnv" $root }}
 {{ include "stepcredit.commonEnv" $root }}
 {{- end }}
 
@@ -80,6 +79,7 @@
 {{- end -}}
 - {name: STEPCREDIT_ALLOW_CODE, value: {{ toJson .Values.allow.code | quote }}}
 - {name: STEPCREDIT_ALLOW_DATA, value: {{ toJson $data | quote }}}
+- {name: STEPCREDIT_ALLOW_MODELS, value: {{ toJson .Values.allow.models | quote }}}
 - {name: STEPCREDIT_ALLOW_SECRETS, value: {{ keys .Values.jobSecrets | sortAlpha | toJson | quote }}}
 {{- end }}
 

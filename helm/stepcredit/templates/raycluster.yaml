@@ -1,7 +1,7 @@
 {{- $name := include "stepcredit.name" . -}}
 {{- $secret := include "stepcredit.secret" . -}}
 {{- $head := .Values.ray.head -}}
-{{- $headParams := merge (deepCopy $head.startParams) (dict "port" "6379" "num-cpus" "0" "num-gpus" "0" "include-dashboard" "false") -}}
+{{- $headParams := merge (deepCopy $head.startParams) (dict "port" "6379" "num-cpus" "0" "num-gpus" "0" "include-dashboard" "false" "ray-client-server-port" "0") -}}
 {{- /* The autoscaler owns each group's size, so an upgrade keeps the one that it finds. */ -}}
 {{- $sizes := dict -}}
 {{- if .Release.IsUpgrade }}
@@ -47,6 +47,7 @@ spec:
             command: [stepcredit, scheduler]
             env:
               - {name: STEPCREDIT_RAY_ADDRESS, value: "127.0.0.1:{{ $headParams.port }}"}
+              {{- include "stepcredit.capacityEnv" . | nindent 14 }}
               - {name: RAY_AUTH_MODE, value: token}
               {{- include "stepcredit.secretEnv" (list "RAY_AUTH_TOKEN" $secret "auth_token") | nindent 14 }}
               {{- include "stepcredit.serviceEnv" (list . .Values.scheduler.port) | nindent 14 }}

@@ -1,79 +1,154 @@
-"""Job metrics for Prometheus, read from the run store at each scrape."""
+"""What every role of every job has reported, read from the run store at each scrape.
 
-from collections.abc import Iterator
+Actors come and go, so none is scraped. Their figures travel in the update records, and the totals
+are counters in Redis, which outlive every process.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from stepcredit_actors.store import keys
-from stepcredit_actors.store.jobs import RunStore
-from stepcredit_protocol.records import EpisodeCounts, JobState, Seconds, TokenCounts, UpdateRecord
+from stepcredit_actors.store.jobs import RunStore, UnknownJob
+from stepcredit_protocol.records import (
+    EpisodeCounts,
+    JobRecord,
+    JobState,
+    Seconds,
+    TokenCounts,
+    UpdateRecord,
+)
 
-_LATEST = {
-    "update": "The number of the last finished update",
-    "success_rate": "Success in the last update's training episodes",
-    "loss": "The last update's loss",
-    "grad_norm": "The last update's gradient norm, before clipping",
-    "entropy": "The last update's entropy for each trained token",
-    "logprob_gap": "Mean absolute difference of sampler and learner log-probabilities",
-    "step_credit_share": "The share of the last update's steps that got step credit",
-    "staleness": "How many versions old the last update's oldest reply was",
+LINGER_SECONDS = 120
+"""A job that succeeded stays this long, so that a scrape sees its last update and evaluation."""
+
+_TOTALS = {
+    "updates": ("updates", "Finished updates"),
+    "steps": ("steps", "Steps played for training"),
+    "sampler_requests": ("sampler:requests", "Replies that the inference actors gave"),
+}
+_SPLIT_TOTALS = [
+    ("episodes", "Training episodes", "kind", list(EpisodeCounts.model_fields)),
+    ("tokens", "The learners' tokens", "kind", list(TokenCounts.model_fields)),
+    ("seconds", "Time spent in each phase of an update", "phase", list(Seconds.model_fields)),
+    ("crashes", "Attempts that ended in a crash", "role", list(keys.CRASH_ROLES)),
+]
+_SAMPLER_TOKENS = ("prompt", "cached", "reply")
+
+_Reading = Callable[[UpdateRecord], float | None]
+_LATEST: dict[str, tuple[_Reading, str]] = {
+    "success_rate": (attrgetter("success_rate"), "Success in the training episodes"),
+    "reward": (attrgetter("reward"), "The mean reward of the training episodes"),
+    "loss": (attrgetter("loss"), "The loss"),
+    "grad_norm": (attrgetter("grad_norm"), "The gradient norm, before clipping"),
+    "entropy": (attrgetter("entropy"), "The entropy for each trained token"),
+    "kl": (attrgetter("kl"), "The divergence from the starting model"),
+    "clip_share": (attrgetter("clip_share"), "The share of tokens whose ratio was clipped"),
+    "logprob_gap": (attrgetter("logprob_gap"), "How far sampler and learner disagree"),
+    "staleness": (attrgetter("staleness"), "How many versions old the oldest reply was"),
+    "step_credit_share": (attrgetter("step_credit_share"), "The share of steps with step credit"),
+    "revisited_share": (
+        lambda record: record.credit.get("revisited_share"),
+        "The share of steps at a state that repeats",
+    ),
+    "invalid_share": (
+        lambda record: record.credit.get("invalid_share"),
+        "The share of steps that were invalid",
+    ),
+    "sampler_peak_queue": (
+        attrgetter("sampler.peak_queue"),
+        "The most requests that one inference actor held",
+    ),
 }
 
 
 class JobMetrics(Collector):
-    """Only running jobs have series of their own, which keeps the labels bounded."""
+    """Only jobs that run, or have just succeeded, have series of their own. That bounds labels."""
 
     def __init__(self, store: RunStore) -> None:
         self._store = store
+        self._seen_running: dict[str, float] = {}
+        self._lock = threading.Lock()
 
     def collect(self) -> Iterator[Metric]:
         states = self._store.counters(keys.STATES)
-        jobs = GaugeMetricFamily("stepcredit_jobs", "Jobs in each state", labels=["state"])
+        counts = _gauge("jobs", "Jobs in each state", "state")
         for state in get_args(JobState):
-            jobs.add_metric([state], states.get(state, 0))
-        yield jobs
-        yield from self._totals()
-        yield from self._running()
+            counts.add_metric([state], states.get(state, 0))
+        yield counts
+        yield from _totals(self._store.counters(keys.TOTALS))
 
-    def _totals(self) -> Iterator[Metric]:
-        totals = self._store.counters(keys.TOTALS)
-        for name, text in [
-            ("updates", "Finished updates"),
-            ("steps", "Steps played for training"),
-            ("crashes", "Attempts that ended in a crash"),
-        ]:
-            yield CounterMetricFamily(f"stepcredit_{name}", text, totals.get(name, 0))
-        for name, text, label, values in [
-            ("episodes", "Training episodes", "kind", EpisodeCounts.model_fields),
-            ("tokens", "The learner's tokens", "kind", TokenCounts.model_fields),
-            ("seconds", "Time spent in each phase of an update", "phase", Seconds.model_fields),
-        ]:
-            family = CounterMetricFamily(f"stepcredit_{name}", text, labels=[label])
-            for value in values:
-                family.add_metric([value], totals.get(f"{name}:{value}", 0))
-            yield family
+        jobs, latest = [], {}
+        for job_id in self._recent():
+            with contextlib.suppress(UnknownJob):  # It was deleted.
+                job = self._store.job(job_id)
+                if job.state in ("running", "succeeded"):
+                    page = self._store.series(job_id, "updates", UpdateRecord, job.update - 1, 1)
+                    latest |= {job_id: record for record in page.items}
+                    jobs.append(job)
+        yield from _progress(jobs)
+        yield from _last_updates(latest)
 
-    def _running(self) -> Iterator[Metric]:
-        gauges = {
-            name: GaugeMetricFamily(f"stepcredit_{name}", text, labels=["job_id"])
-            for name, text in _LATEST.items()
-        }
-        evals = GaugeMetricFamily(
-            "stepcredit_eval_success_rate",
-            "Success in the last evaluation",
-            labels=["job_id", "split"],
-        )
-        for job in map(self._store.job, self._store.active()):
-            if job.state != "running":
-                continue
-            for split, last in {record.split: record for record in job.evals}.items():
-                evals.add_metric([job.id, split], last.success_rate)
-            for record in self._store.series(
-                job.id, "updates", UpdateRecord, job.update - 1, 1
-            ).items:
-                for name, gauge in gauges.items():
-                    if (value := getattr(record, name)) is not None:
-                        gauge.add_metric([job.id], value)
-        yield from (*gauges.values(), evals)
+    def _recent(self) -> list[str]:
+        running, now = self._store.running(), time.monotonic()
+        with self._lock:
+            seen = self._seen_running | dict.fromkeys(running, now)
+            self._seen_running = {job: at for job, at in seen.items() if now - at <= LINGER_SECONDS}
+            return list(self._seen_running)
+
+
+def _totals(totals: dict[str, float]) -> Iterator[Metric]:
+    """Every series exists from the start, or Prometheus would miss its first increase."""
+    for name, (key, text) in _TOTALS.items():
+        yield CounterMetricFamily(f"stepcredit_{name}", text, totals.get(key, 0))
+    for name, text, label, values in _SPLIT_TOTALS:
+        family = CounterMetricFamily(f"stepcredit_{name}", text, labels=[label])
+        for value in values:
+            family.add_metric([value], totals.get(f"{name}:{value}", 0))
+        yield family
+    text = "The inference actors' tokens"
+    family = CounterMetricFamily("stepcredit_sampler_tokens", text, labels=["kind"])
+    for kind in _SAMPLER_TOKENS:
+        family.add_metric([kind], totals.get(f"sampler:{kind}_tokens", 0))
+    yield family
+
+
+def _progress(jobs: Sequence[JobRecord]) -> Iterator[Metric]:
+    info = _gauge("job_info", "What a job trains", "job_id", "name", "model", "env", "method")
+    done = _gauge("update", "The number of the last finished update", "job_id")
+    planned = _gauge("planned_updates", "The number of the job's final update", "job_id")
+    evals = _gauge("eval_success_rate", "Success in the last evaluation", "job_id", "split")
+    for job in jobs:
+        spec = job.spec
+        about = [spec.name or "", spec.model.name, spec.env.name, spec.credit.method]
+        info.add_metric([job.id, *about], 1)
+        done.add_metric([job.id], job.update)
+        planned.add_metric([job.id], spec.train.updates)
+        for split, last in {record.split: record for record in job.evals}.items():
+            evals.add_metric([job.id, split], last.success_rate)
+    yield from (info, done, planned, evals)
+
+
+def _last_updates(latest: dict[str, UpdateRecord]) -> Iterator[Metric]:
+    for name, (read, text) in _LATEST.items():
+        gauge = _gauge(name, f"{text}, in the last update", "job_id")
+        for job_id, record in latest.items():
+            if (value := read(record)) is not None:
+                gauge.add_metric([job_id], value)
+        yield gauge
+    memory = _gauge("gpu_memory_bytes", "The most in use on one GPU of a role", "job_id", "role")
+    for job_id, record in latest.items():
+        for role, used in record.gpu_memory:
+            if used is not None:
+                memory.add_metric([job_id, role], used)
+    yield memory
+
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"stepcredit_{name}", text, labels=labels)

@@ -1,0 +1,1 @@
+../../helm/stepcredit/files/rules.yaml
