@@ -1,38 +1,61 @@
 """The Python client of the REST API."""
 
+import contextlib
+import json
 import os
+import secrets
+import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
 import httpx
+from httpx_sse import EventSource
 
 from stepcredit_protocol.errors import InputError, StepcreditError, summarize
 from stepcredit_protocol.job import JobSpec
-from stepcredit_protocol.records import Event, JobRecord, Page, Record, SavedFile, UpdateRecord
+from stepcredit_protocol.records import (
+    FINISHED,
+    Event,
+    JobRecord,
+    JobState,
+    Page,
+    Record,
+    SavedFile,
+    StoredFile,
+    UpdateRecord,
+)
 
 __all__ = ["Client", "InputError", "StepcreditError"]
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+PAUSE_SECONDS = 0.5
+_VISIBLE = "".join(map(chr, range(0x21, 0x7F)))
 
 Item = TypeVar("Item", bound=Record)
+
+
+class _Unavailable(StepcreditError):
+    """The server, or what is behind it, is out of reach. That may pass."""
 
 
 class Client:
     """Talks to `url`, which defaults to `STEPCREDIT_URL`, with `STEPCREDIT_TOKEN`.
 
     A request that the server refuses raises InputError. Other failures raise StepcreditError.
+    Once the server has answered, a call that is safe to repeat waits `patience` seconds for it.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        url = url or os.environ.get("STEPCREDIT_URL") or DEFAULT_URL
-        token = token or os.environ.get("STEPCREDIT_TOKEN")
-        self._http = httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=30,
-            # A proxy from the environment cannot reach this machine's loopback.
-            trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, patience: float = 60
+    ) -> None:
+        self._http = _connect(
+            url or os.environ.get("STEPCREDIT_URL") or DEFAULT_URL,
+            (token or os.environ.get("STEPCREDIT_TOKEN", "")).strip(),
         )
+        self._patience = patience
+        self._reached = False
 
     def __enter__(self) -> Self:
         return self
@@ -48,58 +71,184 @@ class Client:
     ) -> JobRecord:
         """Queue a job. Repeating a call with the same key returns the first call's job."""
         body = job.model_dump(mode="json") if isinstance(job, JobSpec) else job
-        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        return JobRecord.model_validate(self._send("POST", "", json=body, headers=headers))
+        return self._create("/v1/jobs", body, idempotency_key)
+
+    def evaluate(
+        self,
+        job_id: str,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        checkpoint: int | None = None,
+        idempotency_key: str | None = None,
+    ) -> JobRecord:
+        """Queue a job that evaluates a checkpoint of this one, by default its last."""
+        body = {"checkpoint": checkpoint, "overrides": overrides or {}}
+        return self._create(_path(job_id, "/evaluate"), body, idempotency_key)
 
     def job(self, job_id: str) -> JobRecord:
-        return JobRecord.model_validate(self._send("GET", f"/{job_id}"))
+        return JobRecord.model_validate(self._send("GET", _path(job_id)))
+
+    def jobs(self, *, state: JobState | None = None) -> Iterator[JobRecord]:
+        """Newest first."""
+        return self._items(JobRecord, "/v1/jobs", state=state)
 
     def cancel(self, job_id: str) -> JobRecord:
-        return JobRecord.model_validate(self._send("POST", f"/{job_id}/cancel"))
+        return JobRecord.model_validate(self._send("POST", _path(job_id, "/cancel")))
 
     def resume(self, job_id: str) -> JobRecord:
         """Queue a failed or cancelled job again. It goes on from its last checkpoint."""
-        return JobRecord.model_validate(self._send("POST", f"/{job_id}/resume"))
+        return JobRecord.model_validate(self._send("POST", _path(job_id, "/resume")))
 
-    def jobs(self) -> Iterator[JobRecord]:
-        """Newest first."""
-        return self._items(JobRecord, "")
+    def delete(self, job_id: str) -> None:
+        """Remove a finished job, with all its files."""
+        self._send("DELETE", _path(job_id))
 
     def updates(self, job_id: str, *, after: int = 0) -> Iterator[UpdateRecord]:
-        return self._items(UpdateRecord, f"/{job_id}/updates", str(after))
+        return self._items(UpdateRecord, _path(job_id, "/updates"), str(after))
 
     def events(self, job_id: str, *, after: str | None = None) -> Iterator[Event]:
         """The events so far, or those that follow the one whose `id` is `after`."""
-        return self._items(Event, f"/{job_id}/events", after)
+        return self._items(Event, _path(job_id, "/events"), after)
+
+    def follow(self, job_id: str, *, after: str | None = None) -> Iterator[Event]:
+        """As `events`, but live, until the job has finished. A broken stream loses none."""
+        while self.job(job_id).state not in FINISHED:
+            headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": after} if after else {})
+            with (
+                contextlib.suppress(_Unavailable),
+                self._open("GET", _path(job_id, "/events"), headers=headers) as response,
+            ):
+                for message in EventSource(response).iter_sse():
+                    if message.data:
+                        yield (event := Event.model_validate_json(message.data))
+                        after = event.id
+            time.sleep(PAUSE_SECONDS / 5)
+        yield from self.events(job_id, after=after)
+
+    def wait(self, job_id: str, *, timeout: float | None = None) -> JobRecord:
+        """The record once the job has finished, in whichever state. Raises TimeoutError."""
+        started = time.monotonic()
+        while (job := self.job(job_id)).state not in FINISHED:
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise TimeoutError(f"Job {job_id} is still {job.state} after {timeout:g} s.")
+            time.sleep(PAUSE_SECONDS)
+        return job
 
     def rollouts(self, job_id: str) -> Iterator[SavedFile]:
-        return self._items(SavedFile, f"/{job_id}/rollouts")
+        return self._items(SavedFile, _path(job_id, "/rollouts"))
 
     def checkpoints(self, job_id: str) -> Iterator[SavedFile]:
-        return self._items(SavedFile, f"/{job_id}/checkpoints")
+        return self._items(SavedFile, _path(job_id, "/checkpoints"))
 
-    def _items(self, kind: type[Item], path: str, cursor: str | None = None) -> Iterator[Item]:
+    def files(self, job_id: str, prefix: str = "") -> Iterator[StoredFile]:
+        """What `download` offers: names under rollouts/, evals/, checkpoints/ and model/."""
+        return self._items(StoredFile, _path(job_id, "/files"), prefix=prefix)
+
+    def download(self, job_id: str, name: str, target: str | os.PathLike[str]) -> Path:
+        """Save one file. `target` appears only when it is whole."""
+        target = Path(target)
+        draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+        try:
+            with self._open("GET", _path(job_id, f"/files/{quote(name)}")) as response:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with draft.open("wb") as file:
+                    file.writelines(response.iter_bytes())
+            return draft.replace(target)
+        finally:
+            if draft.exists():
+                draft.unlink()
+
+    def _create(self, path: str, body: object, key: str | None) -> JobRecord:
+        """With a key, even a request whose answer was lost is safe to repeat."""
+        headers = {"Idempotency-Key": quote(key or secrets.token_hex(16), safe=_VISIBLE)}
+        try:
+            content = json.dumps(body, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The job cannot be written as JSON: {error}.") from None
+        headers["Content-Type"] = "application/json"
+        return JobRecord.model_validate(self._send("POST", path, content=content, headers=headers))
+
+    def _items(
+        self, kind: type[Item], path: str, cursor: str | None = None, **query: str | None
+    ) -> Iterator[Item]:
         while True:
-            answer = self._send("GET", path, params={"cursor": cursor} if cursor else {})
-            page = Page[Any].model_validate(answer)
+            given = {name: value for name, value in (query | {"cursor": cursor}).items() if value}
+            page = Page[Any].model_validate(self._send("GET", path, params=given))
             yield from map(kind.model_validate, page.items)
             if (cursor := page.next) is None:
                 return
 
     def _send(self, method: str, path: str, **options: Any) -> Any:
+        keyed = "Idempotency-Key" in options.get("headers", ())
+        repeatable = method == "GET" or keyed or path.endswith("/cancel")
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                with self._open(method, path, **options) as response:
+                    return None if response.status_code == 204 else _json(response)
+            except _Unavailable:
+                if not (repeatable and self._reached) or time.monotonic() >= deadline:
+                    raise
+                time.sleep(PAUSE_SECONDS)
+
+    @contextlib.contextmanager
+    def _open(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         try:
-            response = self._http.request(method, f"/v1/jobs{path}", **options)
+            with self._http.stream(method, path, **options) as response:
+                if not response.is_success:
+                    raise _refusal(response)
+                self._reached = True
+                yield response
         except httpx.HTTPError as error:
-            raise StepcreditError(
-                f"Cannot reach the server at {self._http.base_url}. {summarize(error)}"
-            ) from error
-        try:
-            answer = response.json()
-            if response.is_success:
-                return answer
-            detail = answer["detail"]
-        except (ValueError, KeyError, TypeError):
-            raise StepcreditError(
-                f"{response.url} gave status {response.status_code} and no stepcredit answer."
-            ) from None
-        raise (InputError if response.is_client_error else StepcreditError)(detail)
+            url = self._http.base_url.copy_with(userinfo=b"")
+            raise _Unavailable(f"Cannot reach the server at {url}. {summarize(error)}") from error
+
+
+def _connect(url: str, token: str) -> httpx.Client:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise InputError(f"The server's URL should read like {DEFAULT_URL}, not {url!r}.")
+    if not (token.isascii() and token.isprintable()):
+        raise InputError("A token may hold only printable ASCII.")
+    return httpx.Client(
+        base_url=parsed,
+        headers={"Authorization": f"Bearer {token}"} if token else {},
+        timeout=60,
+        # A proxy from the environment cannot reach this machine's loopback.
+        trust_env=parsed.host not in ("127.0.0.1", "localhost", "::1"),
+    )
+
+
+def _path(job_id: str, rest: str = "") -> str:
+    if not job_id.isalnum():
+        raise InputError(f"There is no job {job_id!r}.")
+    return f"/v1/jobs/{job_id}{rest}"
+
+
+def _json(response: httpx.Response) -> Any:
+    response.read()
+    try:
+        return response.json()
+    except ValueError:
+        raise StepcreditError(_foreign(response)) from None
+
+
+def _refusal(response: httpx.Response) -> StepcreditError:
+    passing = response.status_code in (502, 503, 504)
+    try:
+        detail = _json(response)["detail"]
+    except (StepcreditError, KeyError, TypeError):
+        return (_Unavailable if passing else StepcreditError)(_foreign(response))
+    if response.status_code == 401:
+        detail = f"{detail} Set STEPCREDIT_TOKEN."
+    if response.is_client_error:
+        return InputError(detail)
+    return (_Unavailable if passing else StepcreditError)(detail)
+
+
+def _foreign(response: httpx.Response) -> str:
+    url = response.url.copy_with(userinfo=b"")
+    return f"{url} gave status {response.status_code} and no stepcredit answer."

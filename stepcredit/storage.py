@@ -1,29 +1,104 @@
-"""Where a run's files go: a folder, or any URL that fsspec knows."""
+"""Where a run's files go: a folder, or a URL such as s3://bucket/prefix.
+
+Every failure is an OSError that names the place, whatever the back end raised.
+"""
 
 import os
+import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import fsspec
-from fsspec.implementations.local import LocalFileSystem
 from safetensors import SafetensorError
+
+from stepcredit_protocol.errors import InputError, summarize
+
+_CHUNK = 2**20
+
+
+def check_storage(url: str) -> None:
+    """Refuse a URL that this installation has no back end for. Contacts nothing."""
+    try:
+        if local_path(url) is None:
+            fsspec.get_filesystem_class(url.partition("://")[0])
+    except ImportError as error:
+        hint = "In the checkout, run: pip install '.[s3]'" if url.startswith("s3") else error
+        raise InputError(f"storage: {url} needs a package that is missing. {hint}") from None
+    except ValueError:
+        raise InputError(f"storage: {url} is neither a folder nor a known kind of URL.") from None
+
+
+def local_path(url: str) -> Path | None:
+    path = url.removeprefix("file://")
+    return None if "://" in path else Path(path)
 
 
 def write_file(url: str, data: bytes) -> None:
-    with fsspec.open(url, "wb") as file:
-        file.write(data)
+    """A reader sees all of the file or none, and it is durable when this returns."""
+    with _doing("write", url):
+        if (path := local_path(url)) is None:
+            filesystem, key = _remote(url)
+            filesystem.pipe_file(key, data)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+        try:
+            draft.write_bytes(data)
+            _flush(draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        _flush(path.parent)
 
 
 def read_file(url: str) -> bytes:
-    with fsspec.open(url, "rb") as file:
-        return bytes(file.read())
+    return b"".join(read_chunks(url))
+
+
+def read_chunks(url: str) -> Iterator[bytes]:
+    with _doing("read", url):
+        if (path := local_path(url)) is None:
+            filesystem, key = _remote(url)
+        with path.open("rb") if path else filesystem.open(key, "rb") as file:
+            while chunk := file.read(_CHUNK):
+                yield chunk
+
+
+def file_size(url: str) -> int | None:
+    """None where there is no file."""
+    with _doing("read", url):
+        if path := local_path(url):
+            return path.stat().st_size if path.is_file() else None
+        filesystem, key = _remote(url)
+        try:
+            found = filesystem.info(key)
+        except FileNotFoundError:
+            return None
+        return int(found["size"]) if found["type"] == "file" else None
+
+
+def list_files(url: str) -> dict[str, int]:
+    """The size of each file under a folder, by its path from there. No folder has no files."""
+    with _doing("list", url):
+        filesystem, root = _remote(url)
+        found = filesystem.find(root, detail=True)
+        return {
+            name.removeprefix(f"{root}/"): entry["size"]
+            for name, entry in found.items()
+            if name.startswith(f"{root}/") and not name.endswith("/")
+        }
 
 
 @contextmanager
 def writing_folder(url: str) -> Iterator[Path]:
-    """A local folder whose files are durable at `url` once the block has ended."""
+    """A local folder whose files are durable at `url` once the block has ended.
+
+    Several processes may write to one URL at once, each under names of its own.
+    """
     try:
         yield from _folder_to_write(url)
     except SafetensorError as error:  # This is how safetensors reports a full disk.
@@ -31,36 +106,72 @@ def writing_folder(url: str) -> Iterator[Path]:
 
 
 def _folder_to_write(url: str) -> Iterator[Path]:
-    filesystem, path = fsspec.url_to_fs(url)
-    if not _local(url):
+    if (path := local_path(url)) is None:
         with tempfile.TemporaryDirectory() as staging:
             yield Path(staging)
-            filesystem.put(f"{staging}/", path, recursive=True)
+            with _doing("write", url):
+                filesystem, root = _remote(url)
+                for name in list_files(staging):
+                    filesystem.put_file(f"{staging}/{name}", f"{root}/{name}")
         return
-    Path(path).mkdir(parents=True, exist_ok=True)
-    yield Path(path)
-    for file in Path(path).iterdir():
-        if file.is_file():
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
+    with _doing("write", url):
+        path.mkdir(parents=True, exist_ok=True)
+    yield path
+    with _doing("write", url):
+        for written in (*path.rglob("*"), path, path.parent):
+            _flush(written)
 
 
 @contextmanager
 def reading_folder(url: str) -> Iterator[Path]:
-    filesystem, path = fsspec.url_to_fs(url)
-    if _local(url):
-        yield Path(path)
+    if not (names := list_files(url)):
+        raise FileNotFoundError(f"Cannot read {url}: it has no files.")
+    if path := local_path(url):
+        yield path
         return
     with tempfile.TemporaryDirectory() as staging:
-        filesystem.get(f"{path}/", staging, recursive=True)
+        with _doing("read", url):
+            filesystem, root = _remote(url)
+            for name in names:
+                Path(staging, name).parent.mkdir(parents=True, exist_ok=True)
+                filesystem.get_file(f"{root}/{name}", f"{staging}/{name}")
         yield Path(staging)
 
 
 def remove_folder(url: str) -> None:
-    filesystem, path = fsspec.url_to_fs(url)
-    if filesystem.exists(path):
-        filesystem.rm(path, recursive=True)
+    with _doing("remove", url):
+        if path := local_path(url):
+            if path.is_dir():
+                shutil.rmtree(path)
+        elif names := list_files(url):
+            filesystem, root = _remote(url)
+            filesystem.rm([f"{root}/{name}" for name in names])
 
 
-def _local(url: str) -> bool:
-    return isinstance(fsspec.url_to_fs(url)[0], LocalFileSystem)
+def _remote(url: str) -> tuple[Any, str]:
+    if path := local_path(url):
+        return fsspec.filesystem("file"), str(path.absolute())
+    # Other processes write here too, so a listing is never kept.
+    filesystem, key = fsspec.url_to_fs(url, use_listings_cache=False)
+    return filesystem, key.rstrip("/")
+
+
+def _flush(path: Path) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:  # Another writer's draft, which it has since renamed.
+        return
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _doing(verb: str, url: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
+        reason = getattr(error, "strerror", None) or summarize(error)
+        raise kind(f"Cannot {verb} {url}: {reason.rstrip('.')}.") from error

@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+import time
+from collections import Counter
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ray.exceptions import RayError, RayTaskError
@@ -36,9 +39,38 @@ def blamed(error: Exception) -> str:
     return "storage" if isinstance(error, OSError) else "other"
 
 
+class _Calls:
+    """The calls of this process that wait for an answer."""
+
+    def __init__(self) -> None:
+        self._roles: Counter[str] = Counter()
+        self._changed = time.monotonic()
+
+    @contextmanager
+    def waiting(self, role: str) -> Iterator[None]:
+        self._count(role, 1)
+        try:
+            yield
+        finally:
+            self._count(role, -1)
+
+    def unanswered(self) -> tuple[list[str], float]:
+        """The roles that owe an answer, and the seconds since any call began or ended."""
+        return sorted(+self._roles), time.monotonic() - self._changed
+
+    def _count(self, role: str, change: int) -> None:
+        self._roles[role] += change
+        self._changed = time.monotonic()
+
+
+_calls = _Calls()
+unanswered = _calls.unanswered
+
+
 async def answer(role: str, pending: Awaitable[Any]) -> Any:
     try:
-        return await asyncio.wait_for(asyncio.ensure_future(pending), STALL_SECONDS)
+        with _calls.waiting(role):
+            return await asyncio.wait_for(asyncio.ensure_future(pending), STALL_SECONDS)
     except RayTaskError as error:
         if isinstance(error.cause, StepcreditError):
             raise error.cause from None

@@ -11,11 +11,12 @@ Evaluations and checkpoints come between a sync and the next update, so each see
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import fields
 
 from stepcredit.agent.trajectory import Outcome
 from stepcredit.schedule import Schedule
-from stepcredit.storage import remove_folder
+from stepcredit_actors.retention import remove_checkpoints, remove_leftovers
 from stepcredit_actors.store.lease import Lease
 from stepcredit_actors.team import Team
 from stepcredit_protocol.errors import StepcreditError
@@ -32,15 +33,47 @@ class TrainingLoop:
         self._job = job
         self._team = team
         self._lease = lease
-        self._folder = folder
+        self._job_folder = folder
+        self._folder = f"{folder}/attempt-{lease.attempt}"
         self._warned: set[str] = set()
         self._empty_updates = 0
 
-    async def run(self) -> str:
+    async def train(self) -> str:
         """Train from the last checkpoint to the end. Returns where the final model is."""
-        job, team = self._job, self._team
-        survey = await team.survey()
-        schedule = Schedule(job, survey.task_counts)
+        job = self._job
+        schedule = await self._survey()
+        done = await self._resume()
+        if done == 0:
+            await self._evaluate_if_due(schedule, 0)
+
+        collecting: deque[asyncio.Task[tuple[list[Outcome], float]]] = deque()
+        try:
+            for update in range(done + 1, job.train.updates + 1):
+                newest = min(update + job.rollout.max_staleness, job.train.updates)
+                for ahead in range(update + len(collecting), newest + 1):
+                    collecting.append(asyncio.create_task(self._collect(schedule, ahead)))
+                began = time.perf_counter()
+                outcomes, seconds = await collecting.popleft()
+                self._check_played(outcomes)
+                await self._update(update, outcomes, seconds, began)
+                await self._evaluate_if_due(schedule, update)
+                await self._checkpoint(update)
+        finally:
+            for task in collecting:
+                task.cancel()
+
+        await self._team.export(model := f"{self._folder}/model")
+        return model
+
+    async def evaluate(self, checkpoint: SavedFile) -> None:
+        """All that an evaluation job does."""
+        schedule = await self._survey()
+        self._lease.rewind()
+        await self._load(checkpoint)
+        await self._evaluate(schedule, checkpoint.update)
+
+    async def _survey(self) -> Schedule:
+        job, survey = self._job, await self._team.survey()
         for warning in survey.warnings:
             self._lease.log("warning", warning)
         for split in job.eval.splits:
@@ -49,37 +82,23 @@ class TrainingLoop:
                 self._lease.log(
                     "info", f"Evaluating on the first {wanted} of {count} tasks of {split}."
                 )
-        done = await self._start()
-        if done == 0:
-            await self._evaluate(schedule, 0)
+        return Schedule(job, survey.task_counts)
 
-        collecting: deque[asyncio.Task[tuple[list[Outcome], float]]] = deque()
-        for update in range(done + 1, job.train.updates + 1):
-            newest = min(update + job.rollout.max_staleness, job.train.updates)
-            for ahead in range(update + len(collecting), newest + 1):
-                collecting.append(asyncio.create_task(self._collect(schedule, ahead)))
-            outcomes, seconds = await collecting.popleft()
-            self._check_played(outcomes)
-            await self._update(update, outcomes, seconds)
-            await self._evaluate(schedule, update)
-            await self._checkpoint(update)
+    async def _resume(self) -> int:
+        """Returns how many updates are done."""
+        checkpoints = self._lease.rewind()
+        await self._remove(remove_leftovers, self._job_folder, self._lease.attempt, checkpoints)
+        await self._load(checkpoints[-1] if checkpoints else None)
+        if not checkpoints:
+            return 0
+        self._lease.log("info", f"Resumed after update {checkpoints[-1].update}.")
+        return checkpoints[-1].update
 
-        await team.export(model := f"{self._folder}/model")
-        try:
-            await team.close()
-        except StepcreditError as error:
-            self._lease.log("warning", f"Closing the environments failed. {error}")
-        return model
-
-    async def _start(self) -> int:
-        checkpoint = self._lease.rewind()
+    async def _load(self, checkpoint: SavedFile | None) -> None:
         self._lease.log("info", f"Loading {self._job.model.name}.")
         if reason := await self._team.start(checkpoint.path if checkpoint else None):
             self._lease.log("warning", f"This model runs without prefix sharing, since {reason}.")
         await self._team.sync()
-        if checkpoint:
-            self._lease.log("info", f"Resumed after update {checkpoint.update}.")
-        return checkpoint.update if checkpoint else 0
 
     async def _collect(self, schedule: Schedule, update: int) -> tuple[list[Outcome], float]:
         started = time.perf_counter()
@@ -96,7 +115,9 @@ class TrainingLoop:
                 f"The last cause: {outcomes[-1].failures[-1]}"
             )
 
-    async def _update(self, update: int, outcomes: list[Outcome], rollout_seconds: float) -> None:
+    async def _update(
+        self, update: int, outcomes: list[Outcome], rollout_seconds: float, began: float
+    ) -> None:
         rollouts = SavedFile(update=update, path=f"{self._folder}/rollouts/{update:06}.jsonl")
         started = time.perf_counter()
         batch, steps = await self._team.credit(outcomes, update, rollouts.path)
@@ -120,6 +141,7 @@ class TrainingLoop:
                 learn=learned - credited,
                 sync=time.perf_counter() - learned,
                 environment=batch.env_seconds,
+                wall=time.perf_counter() - began,
             ),
             sampler=sampler,
             gpu_memory=GpuMemory(inference=sampler_memory, learner=learning.gpu_bytes),
@@ -131,9 +153,11 @@ class TrainingLoop:
         if (gap := learning.logprob_gap or 0) > MAX_LOGPROB_GAP:
             self._warn("gap", update, f"Sampler and learner log-probabilities differ by {gap:.2g}.")
 
+    async def _evaluate_if_due(self, schedule: Schedule, update: int) -> None:
+        if schedule.evaluates(update):
+            await self._evaluate(schedule, update)
+
     async def _evaluate(self, schedule: Schedule, update: int) -> None:
-        if not schedule.evaluates(update):
-            return
         for number, split in enumerate(self._job.eval.splits):
             outcomes = await self._team.collect(schedule.evaluation(split, update))
             url = f"{self._folder}/evals/{update:06}-{number}.jsonl"
@@ -151,8 +175,12 @@ class TrainingLoop:
         if every and (update % every == 0 or update == settings.updates):
             saved = SavedFile(update=update, path=f"{self._folder}/checkpoints/{update:06}")
             await self._team.checkpoint(saved.path)
-            for old in self._lease.add_checkpoint(saved, settings.keep_checkpoints):
-                await asyncio.to_thread(remove_folder, old.path)
+            dropped = self._lease.add_checkpoint(saved, settings.keep_checkpoints)
+            await self._remove(remove_checkpoints, [old.path for old in dropped])
+
+    async def _remove(self, removal: Callable[..., str | None], *arguments: object) -> None:
+        if problem := await asyncio.to_thread(removal, *arguments):
+            self._lease.log("warning", f"An old checkpoint stays in the storage. {problem}")
 
     def _warn(self, code: str, update: int, message: str) -> None:
         """Once for each kind. The update records go on counting."""

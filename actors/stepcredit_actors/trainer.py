@@ -6,11 +6,13 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from redis import RedisError
 
 from stepcredit.storage import write_file
-from stepcredit_actors.calls import RoleLost, blamed
+from stepcredit_actors.calls import RoleLost, blamed, unanswered
 from stepcredit_actors.loop import TrainingLoop
 from stepcredit_actors.placement import Placement
 from stepcredit_actors.process import prepare_process
@@ -19,63 +21,118 @@ from stepcredit_actors.store.lease import LEASE_SECONDS, Lease, LeaseLost
 from stepcredit_actors.team import Team
 from stepcredit_protocol.capacity import Capacity
 from stepcredit_protocol.errors import InputError, StepcreditError, summarize
-from stepcredit_protocol.job import JobSpec
+from stepcredit_protocol.records import SavedFile
+
+CLOSING_SECONDS = 4
+"""What the environments of an attempt that was cut short get to close."""
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Orders:
+    job_id: str
+    attempt: int
+    redis_url: str = field(repr=False)
+    storage: str
+    capacity: Capacity
+    stall_seconds: float
 
 
 class Trainer:
     _attempt: asyncio.Task[None] | None = None
 
-    async def run(
-        self, redis_url: str, storage: str, job_id: str, attempt: int, capacity: Capacity
-    ) -> None:
+    async def run(self, orders: Orders) -> None:
         """Returns when the attempt has ended. A scheduler that takes over calls it again."""
-        self._attempt = self._attempt or asyncio.create_task(
-            self._run(redis_url, storage, job_id, attempt, capacity)
-        )
+        if self._attempt is None:
+            prepare_process()
+            self._attempt = asyncio.create_task(_Attempt(orders).run())
         await asyncio.shield(self._attempt)
 
-    async def _run(
-        self, redis_url: str, storage: str, job_id: str, attempt: int, capacity: Capacity
-    ) -> None:
-        prepare_process()
-        store = RunStore(redis_url)
-        lease = Lease(store, job_id, attempt)
-        threading.Thread(target=_hold, args=(lease,), name="lease", daemon=True).start()
-        with contextlib.suppress(LeaseLost):
+
+class _Attempt:
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self._store = RunStore(orders.redis_url)
+        self._lease = Lease(self._store, orders.job_id, orders.attempt, patience=LEASE_SECONDS)
+        self._team: Team | None = None
+
+    async def run(self) -> None:
+        work, loop = asyncio.create_task(self._work()), asyncio.get_running_loop()
+        holding = self._lease, lambda: loop.call_soon_threadsafe(work.cancel)
+        threading.Thread(target=_hold, args=holding, name="lease", daemon=True).start()
+        stalls = asyncio.create_task(self._report_stalls())
+        with contextlib.suppress(LeaseLost, asyncio.CancelledError):
             try:
-                lease.succeed(
-                    await _train(store.job(job_id).spec, lease, f"{storage}/{job_id}", capacity)
-                )
-            except InputError as error:
-                lease.fail(str(error), "input")
-            except (RoleLost, OSError, RedisError) as error:
-                lease.crash(summarize(error), blamed(error))
-            except StepcreditError as error:
-                lease.fail(str(error), "runtime")
+                self._lease.succeed(await work)
+                return
             except Exception as error:
-                logger.exception("Job %s failed", job_id)
-                lease.fail(f"The trainer failed: {summarize(error)}", "runtime")
+                self._record(error)
+            finally:
+                stalls.cancel()
+        if self._team is not None:
+            with contextlib.suppress(StepcreditError, TimeoutError):
+                await asyncio.wait_for(self._team.close(), CLOSING_SECONDS)
+
+    async def _work(self) -> str | None:
+        """Returns where the final model is, if the job makes one."""
+        job = self._store.job(self._orders.job_id)
+        self._lease.add_folder(folder := f"{self._orders.storage}/{job.id}")
+        text = job.spec.model_dump_json(indent=2)
+        await asyncio.to_thread(write_file, f"{folder}/job.json", text.encode())
+        placement = Placement(job.spec, self._orders.capacity)
+        await placement.ready()
+        self._team = Team(job.spec, placement)
+        loop, model = TrainingLoop(job.spec, self._team, self._lease, folder), None
+        if job.source is None:
+            model = await loop.train()
+        else:
+            saved = self._store.whole_series(job.source.job, "checkpoints", SavedFile)
+            await loop.evaluate({each.update: each for each in saved}[job.source.update])
+        try:
+            await self._team.close()
+        except StepcreditError as error:
+            self._lease.log("warning", f"Closing the environments failed. {error}")
+        return model
+
+    def _record(self, error: Exception) -> None:
+        match error:
+            case LeaseLost():
+                pass
+            case InputError():
+                self._lease.fail(str(error), "input")
+            case RoleLost() | OSError() | RedisError():
+                self._lease.crash(summarize(error), blamed(error))
+            case StepcreditError():
+                self._lease.fail(str(error), "runtime")
+            case _:
+                logger.error("Job %s failed", self._orders.job_id, exc_info=error)
+                self._lease.fail(f"The trainer failed: {summarize(error)}", "runtime")
+
+    async def _report_stalls(self) -> None:
+        """Once for each stall. The calls' own deadline ends one that lasts."""
+        limit, reported = self._orders.stall_seconds, False
+        while True:
+            await asyncio.sleep(limit / 4)
+            roles, seconds = unanswered()
+            stalled = bool(roles) and seconds >= limit
+            if stalled and not reported:
+                waited = f"No answer for {seconds:.0f} s from the {' or the '.join(roles)}."
+                with contextlib.suppress(LeaseLost, RedisError):
+                    self._lease.log("warning", f"The job may have stalled. {waited}")
+            reported = stalled
 
 
-async def _train(job: JobSpec, lease: Lease, folder: str, capacity: Capacity) -> str:
-    await asyncio.to_thread(
-        write_file, f"{folder}/job.json", job.model_dump_json(indent=2).encode()
-    )
-    placement = Placement(job, capacity)
-    await placement.ready()
-    loop = TrainingLoop(job, Team(job, placement), lease, f"{folder}/attempt-{lease.attempt}")
-    return await loop.run()
-
-
-def _hold(lease: Lease) -> None:
+def _hold(lease: Lease, stop_work: Callable[[], object]) -> None:
     """Renew the lease. Once it is gone, exit, which frees the actors even with no scheduler."""
-    renewed = time.monotonic()
+    renewed = time.monotonic() - LEASE_SECONDS / 10
     with contextlib.suppress(LeaseLost):
-        while time.monotonic() - renewed < LEASE_SECONDS:
+        while (age := time.monotonic() - renewed) < LEASE_SECONDS:
             with contextlib.suppress(RedisError):
-                lease.renew()
-                renewed = time.monotonic()
-            time.sleep(LEASE_SECONDS / 10)
+                if age >= LEASE_SECONDS / 10 or not lease.held():
+                    lease.renew()
+                    renewed = time.monotonic()
+            time.sleep(0.5)
+    stop_work()
+    time.sleep(CLOSING_SECONDS + 3)
     os._exit(0)

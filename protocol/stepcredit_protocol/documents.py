@@ -26,6 +26,8 @@ _MARKS = [
 class _Loader(yaml.SafeLoader):
     """YAML with version 1.2's scalars, in which `2e-4` is a number and `off` a word."""
 
+    _keys = 0
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value:
@@ -35,6 +37,13 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Each `<<` copies keys, so a few lines could double them again and again."""
+        super().flatten_mapping(node)
+        self._keys += len(node.value)
+        if self._keys > MAX_VALUES:
+            raise ValueError(f"it expands to more than {MAX_VALUES:,} keys")
 
 
 _Loader.yaml_implicit_resolvers = {}

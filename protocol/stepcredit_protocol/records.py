@@ -1,16 +1,18 @@
 """What a run reports: its state, its updates, its evaluations and its files."""
 
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict
 
+from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
 
 Item = TypeVar("Item")
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ErrorKind = Literal["input", "runtime"]
+STATES: tuple[JobState, ...] = get_args(JobState)
 FINISHED: tuple[JobState, ...] = ("succeeded", "failed", "cancelled")
 
 
@@ -78,6 +80,8 @@ class Seconds(Record):
     sync: float
     environment: float
     """The part of `rollout` that the average episode spent waiting for its environment."""
+    wall: float = 0
+    """No phase, but the loop's time for the update: from waiting for its groups to its sync."""
 
 
 class UpdateRecord(Record):
@@ -130,11 +134,31 @@ class SavedFile(Record):
     path: str
 
 
+class StoredFile(Record):
+    """A file that can be downloaded."""
+
+    name: str
+    """Such as `model/adapter_config.json`, whichever attempt wrote it."""
+    size: int
+
+
 class Event(Record):
     id: str
     time: datetime
     level: Literal["info", "warning", "error"]
     message: str
+    kind: Literal["log", "state", "update", "evaluation", "checkpoint"] = "log"
+    state: JobState | None = None
+    """The new state, for the kind `state`."""
+    update: int | None = None
+    """For the kinds `update`, `evaluation` and `checkpoint`."""
+
+
+class Source(Record):
+    """The checkpoint of another job."""
+
+    job: str
+    update: int
 
 
 class JobRecord(Record):
@@ -149,3 +173,18 @@ class JobRecord(Record):
     created: datetime
     model_path: str | None = None
     """The final adapter or model, once the job has succeeded."""
+    source: Source | None = None
+    """What the job evaluates, if it only evaluates."""
+
+    def choose_checkpoint(self, checkpoints: list[SavedFile], update: int | None) -> SavedFile:
+        """Among the job's `checkpoints`, that of `update`, or else the last."""
+        kept = {checkpoint.update: checkpoint for checkpoint in checkpoints}
+        if self.source:
+            raise InputError(f"Job {self.id} only evaluates the weights of job {self.source.job}.")
+        if not kept:
+            why = "" if self.spec.train.checkpoint_every else ": its train.checkpoint_every is 0"
+            raise InputError(f"Job {self.id} has no checkpoint{why}.")
+        if update is not None and update not in kept:
+            listed = ", ".join(map(str, list(kept)[-20:]))
+            raise InputError(f"Job {self.id} has no checkpoint of update {update}, only {listed}.")
+        return kept[update or max(kept)]

@@ -1,90 +1,62 @@
-"""The two long-running processes: an API replica, and the scheduler."""
+"""The two long-running processes of a cluster. Both wait for Redis, and for Ray, to come up."""
 
 import contextlib
-import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-import uvicorn
-from fastapi import FastAPI
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from stepcredit_actors.store.jobs import RunStore
 from stepcredit_actors.store.leader import Leadership
-from stepcredit_protocol.errors import StepcreditError
 from stepcredit_services.api.app import create_app
 from stepcredit_services.api.operation import operation_app
+from stepcredit_services.api.server import Front, serving
 from stepcredit_services.metrics import JobMetrics
+from stepcredit_services.scheduler.run import running_scheduler
 from stepcredit_services.settings import Settings
-from stepcredit_services.startup import listen, open_store, scratch_folder, start_logging, url_of
-
-Announce = Callable[[str], None]
+from stepcredit_services.startup import (
+    Announce,
+    await_port,
+    listen,
+    open_store,
+    scratch_folder,
+    start_logging,
+    stop_on_signals,
+    url_of,
+)
 
 
 def api_daemon(settings: Settings, announce: Announce) -> None:
-    start_logging()
-    store = open_store(settings)
-    with listen(settings) as listener:
-        app = create_app(store, settings, CollectorRegistry())
-        with serving(app, listener, stop := stop_on_signals()):
-            announce(url_of(listener))
-            stop.wait()
+    stop = threading.Event()
+    with _daemon(settings, stop) as (front, store, url):
+        front.app = create_app(store, settings, CollectorRegistry())
+        stop_on_signals(stop)
+        announce(url)
+        stop.wait()
 
 
 def scheduler_daemon(settings: Settings, announce: Announce) -> None:
-    from stepcredit_services.scheduler.run import running_scheduler
-
-    start_logging()
-    store = open_store(settings)
-    with listen(settings) as listener, scratch_folder() as scratch:
-        leadership = Leadership(store, f"{socket.gethostname()} {url_of(listener)}")
+    stop = threading.Event()
+    with _daemon(settings, stop) as (front, store, url), scratch_folder() as scratch:
+        leadership = Leadership(store, f"{socket.gethostname()} {url}")
         metrics = CollectorRegistry()
         metrics.register(_WhileLeading(JobMetrics(store), leadership))
+        await_port("Ray", settings.ray_address or "")
         with running_scheduler(settings, scratch, leadership) as scheduler:
-            app = operation_app(store, settings, metrics, scheduler.responsive)
-            with serving(app, listener, stop := stop_on_signals()):
-                announce(url_of(listener))
-                scheduler.run(stop)
-
-
-def stop_on_signals() -> threading.Event:
-    """Call this after Ray has started, since Ray sets a handler of its own."""
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    return stop
+            front.app = operation_app(store, settings, metrics, scheduler.responsive)
+            stop_on_signals(stop)
+            announce(url)
+            scheduler.run(stop)
 
 
 @contextlib.contextmanager
-def serving(app: FastAPI, listener: socket.socket, stop: threading.Event) -> Iterator[None]:
-    """Serve on a thread. If that ends by itself, `stop` is set and the block fails."""
-    config = uvicorn.Config(
-        app,
-        log_config=None,
-        access_log=False,
-        timeout_graceful_shutdown=2,
-        # Above a proxy's or client's own limit, so that a reused connection is never half closed.
-        timeout_keep_alive=75,
-    )
-    server = uvicorn.Server(config)
-
-    def run() -> None:
-        try:
-            server.run([listener])
-        finally:
-            stop.set()
-
-    thread = threading.Thread(target=run, name="http", daemon=True)
-    thread.start()
-    try:
-        yield
-        if not thread.is_alive():
-            raise StepcreditError("The HTTP server stopped by itself.")
-    finally:
-        server.should_exit = True
-        thread.join(5)
+def _daemon(settings: Settings, stop: threading.Event) -> Iterator[tuple[Front, RunStore, str]]:
+    start_logging()
+    with listen(settings) as listener, serving(listener, stop) as front:
+        yield front, open_store(settings, wait=True), url_of(listener)
 
 
 class _WhileLeading(Collector):

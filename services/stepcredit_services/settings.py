@@ -25,16 +25,19 @@ def is_loopback(host: str) -> bool:
 
 
 class Allowances(BaseModel):
-    """What a job that arrives over REST may name, beyond what is built in."""
+    """What a job that arrives over REST may name."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     everything: bool = False
     code: list[str] = []
-    """`module:name` references, and the names of plug-ins."""
+    """`module:name` references."""
     data: list[str] = []
     """Folders, and URLs with what lies under them."""
     secrets: list[str] = []
+    envs: list[str] = []
+    """Registered names. With none, a job may name any that is installed. So too for `methods`."""
+    methods: list[str] = []
     models: list[str] = []
     """Folders, and patterns of hub names. With none, a job may name any model."""
 
@@ -54,6 +57,10 @@ class Settings(BaseModel):
     token: str | None = Field(None, repr=False)
     public_metrics: bool = False
     allow: Allowances = Allowances()
+    stall_seconds: float = Field(600, ge=1, allow_inf_nan=False)
+    """A job gets a warning when its actors answer nothing for this long."""
+    run_jobs: bool = True
+    """Without it, a local stack starts no Ray and only serves what its home holds."""
     new_jobs_only: bool = False
     """Leave alone the jobs that an earlier service left in the queue."""
 
@@ -81,6 +88,13 @@ class Settings(BaseModel):
         if "@" in urlsplit(storage).netloc:
             raise ValueError("job records show this URL, so give credentials in AWS_* variables")
         return storage.rstrip("/")
+
+    @field_validator("ray_address")
+    @classmethod
+    def _no_ray_client(cls, address: str | None) -> str | None:
+        if address and "://" in address:
+            raise ValueError("run the scheduler on a node of the cluster, with host:port or auto")
+        return address
 
     @field_validator("token")
     @classmethod

@@ -1,17 +1,26 @@
 """What every process of the service opens as it starts, with errors for the operator."""
 
 import contextlib
+import itertools
 import logging
+import signal
 import socket
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from redis import RedisError
+import redis
 
 from stepcredit_actors.store.jobs import RunStore
 from stepcredit_protocol.errors import InputError
 from stepcredit_services.settings import Settings
+
+Announce = Callable[[str], None]
+"""Called with the URL once a process is ready."""
+
+logger = logging.getLogger(__name__)
 
 
 def start_logging() -> None:
@@ -19,16 +28,43 @@ def start_logging() -> None:
     logging.getLogger("stepcredit_services").setLevel(logging.INFO)
 
 
-def open_store(settings: Settings) -> RunStore:
-    url = settings.redis
-    try:
-        return RunStore(url)
-    except RedisError as error:
-        raise InputError(f"Cannot use Redis: {error}") from None
-    except (ValueError, TypeError):  # Their messages may quote a part of the password.
-        raise InputError(
-            "Cannot use Redis: its URL should read redis://host:port/db, rediss://… or unix://…"
-        ) from None
+def stop_on_signals(stop: threading.Event) -> None:
+    """Call this after Ray has started, since Ray sets a handler of its own."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+
+
+def open_store(settings: Settings, *, wait: bool = False) -> RunStore:
+    url, tries = settings.redis, itertools.count()
+    while True:
+        try:
+            return RunStore(url)
+        except redis.RedisError as error:
+            absent = isinstance(error, redis.ConnectionError | redis.TimeoutError)
+            if not (wait and absent) or isinstance(error, redis.AuthenticationError):
+                raise InputError(f"Cannot use Redis: {error}") from None
+            _pause(next(tries), "Redis", error)
+        except (ValueError, TypeError):  # Their messages may quote a part of the password.
+            raise InputError(
+                "Cannot use Redis: its URL should read redis://host:port/db, rediss://… or unix://…"
+            ) from None
+
+
+def await_port(name: str, address: str) -> None:
+    """Wait until `host:port` takes connections. Any other kind of address is not waited for."""
+    host, _, port = address.rpartition(":")
+    for tries in itertools.count() if port.isdigit() else ():
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+            return
+        except OSError as error:
+            _pause(tries, f"{name} at {address}", error)
+
+
+def _pause(tries: int, name: str, error: Exception) -> None:
+    if tries % 30 == 0:
+        logger.warning("Waiting for %s: %s", name, error)
+    time.sleep(1)
 
 
 def listen(settings: Settings) -> socket.socket:

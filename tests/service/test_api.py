@@ -36,7 +36,8 @@ def test_a_job_is_stored_resolved_and_can_be_cancelled_and_resumed(api):
     assert http.post(f"{url}/resume").json()["state"] == "queued"
     first = http.get(f"{url}/events", params={"limit": 1}).json()
     second = http.get(f"{url}/events", params={"cursor": first["next"]}).json()
-    assert [p["items"][0]["message"] for p in (first, second)] == ["Cancelled.", "Queued again."]
+    states = [event["state"] for page in (first, second) for event in page["items"]]
+    assert states == ["queued", "cancelled", "queued"]
 
 
 def test_a_job_file_is_a_valid_body(api):

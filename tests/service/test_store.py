@@ -63,7 +63,7 @@ def test_resuming_supersedes_what_follows_the_checkpoint(store):
     assert [lease.add_checkpoint(saved(update), 1) for update in (1, 2)] == [[], [saved(1)]]
     store.cancel(job.id)
     store.resume(job.id)
-    assert Lease.claim(store, job.id).rewind() == saved(2)
+    assert Lease.claim(store, job.id).rewind() == [saved(2)]
     record = store.job(job.id)
     assert (record.update, [result.update for result in record.evals]) == (2, [0, 2])
 

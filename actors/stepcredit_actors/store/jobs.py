@@ -2,26 +2,41 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from redis import Redis
-from redis.client import Pipeline
 
 from stepcredit_actors.store import keys
 from stepcredit_actors.store.keys import JobKeys, Series
 from stepcredit_protocol.capacity import Capacity
 from stepcredit_protocol.errors import InputError, StepcreditError
 from stepcredit_protocol.job import JobSpec
-from stepcredit_protocol.records import FINISHED, EvalRecord, Event, JobRecord, Page, Record
+from stepcredit_protocol.records import (
+    FINISHED,
+    EvalRecord,
+    Event,
+    JobRecord,
+    JobState,
+    Page,
+    Record,
+    Source,
+)
 
 Item = TypeVar("Item", bound=Record)
 
 IDEMPOTENCY_SECONDS = 7 * 24 * 3600
+MAX_ACTIVE = 100_000
+MAX_SEARCHED = 1000
+"""How many jobs one page looks through for those in a state."""
 
 
-class UnknownJob(InputError):
+class NotFound(InputError):
+    """The request names something that is not stored."""
+
+
+class UnknownJob(NotFound):
     def __init__(self, job_id: str) -> None:
         super().__init__(f"There is no job {job_id!r}.")
 
@@ -31,6 +46,8 @@ class Conflict(InputError):
 
 
 class RunStore:
+    """A transaction runs again if its connection breaks, so each is safe to repeat."""
+
     def __init__(self, url: str) -> None:
         self.redis: Any = Redis.from_url(
             url, decode_responses=True, socket_timeout=10, socket_connect_timeout=10
@@ -42,56 +59,66 @@ class RunStore:
                 f"format {keys.STORE_FORMAT}. Upgrade stepcredit."
             )
 
-    def submit(self, spec: JobSpec, idempotency_key: str | None = None) -> JobRecord:
+    def submit(
+        self, spec: JobSpec, idempotency_key: str | None = None, source: Source | None = None
+    ) -> JobRecord:
+        """With a `source`, the job only evaluates that checkpoint, which is kept until then."""
         job, text = JobKeys(secrets.token_hex(6)), spec.model_dump_json()
         receipt = keys.idempotency(hashlib.sha256((idempotency_key or job.id).encode()).hexdigest())
         number = self.redis.incr(keys.SEQUENCE)
 
         def create(pipe: Any) -> str:
-            if earlier := pipe.get(receipt):
+            if pipe.exists(JobKeys(earlier := pipe.get(receipt) or job.id).fields):
                 return str(earlier)
+            if pipe.zcard(keys.ACTIVE) >= MAX_ACTIVE:
+                raise Conflict(f"The queue is full, at {MAX_ACTIVE:,} jobs.")
+            if source:
+                _require_checkpoint(pipe, source)
             pipe.multi()
-            created = datetime.now(UTC).isoformat()
-            fields = {"spec": text, "state": "queued", "update": 0, "attempt": 0, "crashes": 0}
-            pipe.hset(job.fields, mapping=fields | {"created": created})
-            pipe.zadd(keys.JOBS, {job.id: number})
-            pipe.zadd(keys.ACTIVE, {job.id: number})
-            pipe.hincrby(keys.STATES, "queued", 1)
+            job.create(pipe, text, number)
+            if source:
+                pipe.hset(job.fields, "source", source.model_dump_json())
+                pipe.hset(JobKeys(source.job).readers, job.id, source.update)
             if idempotency_key:
                 pipe.set(receipt, job.id, ex=IDEMPOTENCY_SECONDS)
             return job.id
 
         record = self.job(self.redis.transaction(create, receipt, value_from_callable=True))
-        if record.id != job.id and record.spec != spec:
+        if (record.spec, record.source) != (JobSpec.model_validate_json(text), source):
             raise Conflict(f"This Idempotency-Key was used for another job, {record.id}.")
         return record
 
     def job(self, job_id: str) -> JobRecord:
-        job = JobKeys(job_id)
-        pipe = self.redis.pipeline().hgetall(job.fields).zrange(job.series("evals"), 0, -1)
-        fields, stored = pipe.execute()
-        if not fields:
+        if not (found := self._records([job_id])):
             raise UnknownJob(job_id)
-        spec = JobSpec.model_validate_json(fields["spec"])
-        evals = sorted(
-            map(EvalRecord.model_validate_json, stored),
-            key=lambda record: (record.update, spec.eval.splits.index(record.split)),
-        )
-        return JobRecord.model_validate(fields | {"id": job_id, "spec": spec, "evals": evals})
+        return found[0]
 
-    def jobs(self, before: int | None, limit: int) -> Page[JobRecord]:
-        """Newest first."""
-        newest = "+inf" if before is None else f"({before}"
-        found = self.redis.zrevrangebyscore(keys.JOBS, newest, 0, 0, limit + 1, withscores=True)
-        items = [self.job(job_id) for job_id, _ in found[:limit]]
-        return Page(items=items, next=str(int(found[limit - 1][1])) if found[limit:] else None)
+    def jobs(
+        self, before: int | None, limit: int, state: JobState | None = None
+    ) -> Page[JobRecord]:
+        """Newest first. With a `state`, a page may be short although more follow."""
+        index = keys.ACTIVE if state in ("queued", "running") else keys.JOBS
+        newest, seen = "+inf" if before is None else f"({before}", MAX_SEARCHED if state else limit
+        found = self.redis.zrevrangebyscore(index, newest, 0, 0, seen + 1, withscores=True)
+        ids = [job_id for job_id, _ in found[:seen]]
+        if state:
+            ids = [i for i, held in zip(ids, self.states(ids), strict=True) if held == state]
+        last = dict(found)[ids[limit - 1]] if ids[limit:] else found[seen:] and found[seen - 1][1]
+        return Page(items=self._records(ids[:limit]), next=str(int(last)) if last else None)
 
-    def active(self, limit: int = 0) -> list[str]:
-        """The ids of queued and running jobs, in their turn: the first `limit`, or all."""
-        return list(self.redis.zrange(keys.ACTIVE, 0, limit - 1))
+    def states(self, job_ids: Sequence[str]) -> list[JobState | None]:
+        pipe = self.redis.pipeline(transaction=False)
+        for job_id in job_ids:
+            pipe.hget(JobKeys(job_id).fields, "state")
+        return list(pipe.execute())
 
-    def running(self) -> list[str]:
-        return sorted(self.redis.smembers(keys.RUNNING))
+    def active(self, limit: int = -1, after: int = 0) -> list[str]:
+        """The ids of queued and running jobs in their turn, from `after` in the sequence."""
+        return list(self.redis.zrangebyscore(keys.ACTIVE, f"({after}", "+inf", 0, limit))
+
+    def running(self, after: int = 0) -> list[str]:
+        found = self.redis.zinter({keys.ACTIVE: 1, keys.RUNNING: 0}, withscores=True)
+        return [job_id for job_id, number in found if float(number) > after]
 
     def capacity(self) -> Capacity | None:
         """What the cluster can hold, if a scheduler has said so."""
@@ -106,6 +133,10 @@ class RunStore:
         items = [kind.model_validate_json(text) for text, _ in found[:limit]]
         return Page(items=items, next=str(int(found[limit - 1][1])) if found[limit:] else None)
 
+    def whole_series(self, job_id: str, name: Series, kind: type[Item]) -> list[Item]:
+        stored = self.redis.zrange(self._known(job_id).series(name), 0, -1)
+        return [kind.model_validate_json(text) for text in stored]
+
     def events(self, job_id: str, after: str | None, limit: int) -> Page[Event]:
         key = self._known(job_id).events
         found = self.redis.xrange(key, f"({after}" if after else "-", "+", limit + 1)
@@ -118,45 +149,93 @@ class RunStore:
         return Page(items=items, next=items[-1].id if found[limit:] else None)
 
     def cancel(self, job_id: str) -> JobRecord:
-        def change(pipe: Pipeline, job: JobKeys, state: str) -> None:
-            if state == "cancelled":
-                return
-            if state in FINISHED:
+        def change(pipe: Any, job: JobKeys, state: str) -> None:
+            if state in ("succeeded", "failed"):
                 raise Conflict(f"Job {job_id} has already {state}.")
-            job.move(pipe, state, "cancelled")
-            job.log(pipe, "info", "Cancelled.")
+            if state != "cancelled":
+                pipe.multi()
+                job.move(pipe, state, "cancelled")
 
-        return self._change(job_id, change)
+        self._change(job_id, change)
+        return self.job(job_id)
 
     def resume(self, job_id: str) -> JobRecord:
         number = self.redis.incr(keys.SEQUENCE)
 
-        def change(pipe: Pipeline, job: JobKeys, state: str) -> None:
+        def change(pipe: Any, job: JobKeys, state: str) -> None:
+            if pipe.zscore(keys.ACTIVE, job_id) == number:
+                return
             if state not in ("failed", "cancelled"):
                 raise Conflict(f"Only a failed or cancelled job resumes. {job_id} is {state}.")
-            job.move(pipe, state, "queued")
-            pipe.hdel(job.fields, "error", "error_kind")
-            pipe.hset(job.fields, "crashes", "0")
-            pipe.zadd(keys.ACTIVE, {job_id: number})
-            job.log(pipe, "info", "Queued again.")
+            if source := pipe.hget(job.fields, "source"):
+                _require_checkpoint(pipe, Source.model_validate_json(source))
+            pipe.multi()
+            job.requeue(pipe, state, number)
 
-        return self._change(job_id, change)
+        self._change(job_id, change)
+        return self.job(job_id)
+
+    def delete(self, job_id: str) -> None:
+        def change(pipe: Any, job: JobKeys, state: str) -> None:
+            if state not in FINISHED:
+                raise Conflict(f"Job {job_id} is {state}. Cancel it first.")
+            if readers := unfinished_readers(pipe, job):
+                raise Conflict(f"Job {min(readers)} has yet to evaluate job {job_id}.")
+            pipe.multi()
+            job.erase(pipe, state)
+
+        self._change(job_id, change)
 
     def counters(self, key: str) -> dict[str, float]:
         return {name: float(value) for name, value in self.redis.hgetall(key).items()}
 
-    def _change(self, job_id: str, change: Callable[[Pipeline, JobKeys, str], None]) -> JobRecord:
-        job = self._known(job_id)
+    def _records(self, job_ids: Sequence[str]) -> list[JobRecord]:
+        pipe = self.redis.pipeline()
+        for job in map(JobKeys, job_ids):
+            pipe.hgetall(job.fields).zrange(job.series("evals"), 0, -1)
+        found = pipe.execute()
+        stored = zip(job_ids, found[::2], found[1::2], strict=True)
+        return [_record(job_id, fields, evals) for job_id, fields, evals in stored if fields]
+
+    def _change(self, job_id: str, change: Callable[[Any, JobKeys, str], None]) -> None:
+        job = JobKeys(job_id)
 
         def transaction(pipe: Any) -> None:
-            state = pipe.hget(job.fields, "state")
-            pipe.multi()
+            if (state := pipe.hget(job.fields, "state")) is None:
+                raise UnknownJob(job_id)
             change(pipe, job, state)
 
         self.redis.transaction(transaction, job.fields)
-        return self.job(job_id)
 
     def _known(self, job_id: str) -> JobKeys:
         if not self.redis.exists(JobKeys(job_id).fields):
             raise UnknownJob(job_id)
         return JobKeys(job_id)
+
+
+def unfinished_readers(pipe: Any, job: JobKeys) -> dict[str, int]:
+    """The jobs that still need a checkpoint of `job`, with its update. Watches what it reads."""
+    pipe.watch(job.readers)
+    return {
+        reader: int(update)
+        for reader, update in pipe.hgetall(job.readers).items()
+        if pipe.zscore(keys.ACTIVE, reader) is not None
+    }
+
+
+def _require_checkpoint(pipe: Any, source: Source) -> None:
+    pipe.watch(key := JobKeys(source.job).series("checkpoints"))
+    if not pipe.zcount(key, source.update, source.update):
+        raise Conflict(f"Job {source.job} no longer has a checkpoint of update {source.update}.")
+
+
+def _record(job_id: str, fields: dict[str, str], stored_evals: list[str]) -> JobRecord:
+    spec = JobSpec.model_validate_json(fields["spec"])
+    evals = sorted(
+        map(EvalRecord.model_validate_json, stored_evals),
+        key=lambda record: (record.update, spec.eval.splits.index(record.split)),
+    )
+    source = Source.model_validate_json(fields["source"]) if "source" in fields else None
+    return JobRecord.model_validate(
+        {**fields, "id": job_id, "spec": spec, "evals": evals, "source": source}
+    )

@@ -1,6 +1,7 @@
-"""The layout of the store in Redis."""
+"""The layout of the store in Redis, and the writes that change a job's state."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
 from redis.client import Pipeline
@@ -20,6 +21,8 @@ LEADER = "stepcredit:leader"
 """Names the scheduler that starts jobs, and expires unless it is renewed."""
 CAPACITY = "stepcredit:capacity"
 """What that scheduler last said the cluster can hold."""
+TRASH = "stepcredit:trash"
+"""A set of the folders of deleted jobs, which that scheduler has yet to remove."""
 STATES = "stepcredit:states"
 """A hash of how many jobs are in each state."""
 TOTALS = "stepcredit:totals"
@@ -49,14 +52,51 @@ class JobKeys:
     def events(self) -> str:
         return f"{self.fields}:events"
 
+    @property
+    def folders(self) -> str:
+        """A set of the folders that it wrote to: one, unless the operator changed the storage."""
+        return f"{self.fields}:folders"
+
+    @property
+    def readers(self) -> str:
+        """A hash from the id of each job that evaluates this one to its checkpoint's update."""
+        return f"{self.fields}:readers"
+
     def series(self, name: Series) -> str:
         """A sorted set of JSON records, scored by update."""
         return f"{self.fields}:{name}"
 
-    def log(self, pipe: Pipeline, level: str, message: str) -> None:
-        pipe.xadd(self.events, {"level": level, "message": message}, maxlen=MAX_EVENTS)
+    def create(self, pipe: Pipeline, spec_json: str, number: int) -> None:
+        fields = {"state": "queued", "update": "0", "attempt": "0", "crashes": "0"}
+        created = datetime.now(UTC).isoformat()
+        pipe.hset(self.fields, mapping={"spec": spec_json, "created": created, **fields})
+        pipe.zadd(JOBS, {self.id: number})
+        pipe.zadd(ACTIVE, {self.id: number})
+        pipe.hincrby(STATES, "queued", 1)
+        self.log(pipe, "info", "Queued.", kind="state", state="queued")
 
-    def move(self, pipe: Pipeline, old: str, new: str) -> None:
+    def requeue(self, pipe: Pipeline, old_state: str, number: int) -> None:
+        self.move(pipe, old_state, "queued", "Queued again.")
+        pipe.hdel(self.fields, "error", "error_kind")
+        pipe.hset(self.fields, "crashes", "0")
+        pipe.zadd(ACTIVE, {self.id: number})
+
+    def erase(self, pipe: Pipeline, state: str) -> None:
+        """Forget a finished job, and leave its files to the scheduler."""
+        pipe.sunionstore(TRASH, [TRASH, self.folders])
+        pipe.delete(self.fields, self.events, self.folders, self.readers, *map(self.series, SERIES))
+        pipe.zrem(JOBS, self.id)
+        pipe.hincrby(STATES, state, -1)
+
+    def log(self, pipe: Pipeline, level: str, message: str, **details: str | int) -> None:
+        """`details` are further fields of an Event."""
+        text = message.encode(errors="replace")  # An environment's error may not be Unicode.
+        entry = {"level": level, "message": text, **details}
+        pipe.xadd(self.events, entry, maxlen=MAX_EVENTS)  # type: ignore[arg-type]
+
+    def move(
+        self, pipe: Pipeline, old: str, new: str, message: str = "", level: str = "info"
+    ) -> None:
         """Change state. Only a running job has a lease, and only an unfinished one is active."""
         pipe.hset(self.fields, "state", new)
         pipe.hincrby(STATES, old, -1)
@@ -68,6 +108,7 @@ class JobKeys:
             pipe.delete(self.lease)
         if new not in ("queued", "running"):
             pipe.zrem(ACTIVE, self.id)
+        self.log(pipe, level, message or f"{new.capitalize()}.", kind="state", state=new)
 
 
 def idempotency(digest: str) -> str:

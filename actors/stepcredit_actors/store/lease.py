@@ -1,17 +1,22 @@
 """The right to run a job. Every write of a run checks it in the same transaction."""
 
+import secrets
+import time
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
+import redis
 from redis.client import Pipeline
 
 from stepcredit_actors.store import keys
-from stepcredit_actors.store.jobs import RunStore
+from stepcredit_actors.store.jobs import RunStore, unfinished_readers
 from stepcredit_actors.store.keys import JobKeys, Series
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.records import ErrorKind, EvalRecord, SavedFile, UpdateRecord
 
 LEASE_SECONDS = 30
+FIRST_LEASE_SECONDS = 120
+"""Until the first renewal, since a trainer's process has to start on a machine that may be busy."""
 MAX_CRASHES = 3
 """A job fails at this many crashes with no new checkpoint between them."""
 
@@ -21,26 +26,29 @@ class LeaseLost(StepcreditError):
 
 
 class Lease:
-    def __init__(self, store: RunStore, job_id: str, attempt: int) -> None:
+    def __init__(self, store: RunStore, job_id: str, attempt: int, patience: float = 0) -> None:
+        """A write waits `patience` seconds for a Redis that is out of reach."""
         self._redis = store.redis
         self._job = JobKeys(job_id)
+        self._patience = patience
         self.job_id = job_id
         self.attempt = attempt
 
     @classmethod
     def claim(cls, store: RunStore, job_id: str) -> Self | None:
-        """Begin the job's next attempt, unless it has finished or someone holds it."""
+        """Begin the job's next attempt, if it is queued."""
         job = JobKeys(job_id)
 
         def transaction(pipe: Any) -> Self | None:
-            state, attempt = pipe.hmget(job.fields, "state", "attempt")
+            state, earlier = pipe.hmget(job.fields, "state", "attempt")
             if state != "queued":
                 return None
+            attempt = int(earlier) + 1
             pipe.multi()
-            job.move(pipe, state, "running")
-            pipe.hset(job.fields, "attempt", int(attempt) + 1)
-            pipe.set(job.lease, int(attempt) + 1, ex=LEASE_SECONDS)
-            return cls(store, job_id, int(attempt) + 1)
+            job.move(pipe, state, "running", f"Started attempt {attempt}.")
+            pipe.hset(job.fields, "attempt", attempt)
+            pipe.set(job.lease, attempt, ex=FIRST_LEASE_SECONDS)
+            return cls(store, job_id, attempt)
 
         lease: Self | None = store.redis.transaction(
             transaction, job.fields, value_from_callable=True
@@ -53,10 +61,8 @@ class Lease:
         job = JobKeys(job_id)
 
         def transaction(pipe: Any) -> None:
-            state, crashes = pipe.hmget(job.fields, "state", "crashes")
-            if state == "running" and not pipe.exists(job.lease):
-                pipe.multi()
-                _crash(pipe, job, int(crashes), "The trainer let its lease run out.", "trainer")
+            if pipe.hget(job.fields, "state") == "running" and not pipe.exists(job.lease):
+                _crash(pipe, job, "The trainer let its lease run out.", "trainer")
 
         store.redis.transaction(transaction, job.fields, job.lease)
 
@@ -64,24 +70,34 @@ class Lease:
         return bool(self._redis.get(self._job.lease) == str(self.attempt))
 
     def renew(self) -> None:
-        self._write(lambda pipe: pipe.expire(self._job.lease, LEASE_SECONDS))
+        def transaction(pipe: Any) -> None:
+            self._check(pipe)
+            pipe.multi()
+            pipe.expire(self._job.lease, LEASE_SECONDS)
+
+        self._redis.transaction(transaction, self._job.lease)
 
     def log(self, level: Literal["info", "warning"], message: str) -> None:
         self._write(lambda pipe: self._job.log(pipe, level, message))
 
-    def rewind(self) -> SavedFile | None:
-        """Return the last checkpoint, and drop the records that this attempt will replace."""
-        last = self._redis.zrange(self._job.series("checkpoints"), -1, -1)
-        checkpoint = SavedFile.model_validate_json(last[0]) if last else None
+    def add_folder(self, url: str) -> None:
+        """Say where files will go, so that deleting the job finds them."""
+        self._write(lambda pipe: pipe.sadd(self._job.folders, url))
 
-        def write(pipe: Pipeline) -> None:
-            first = checkpoint.update + 1 if checkpoint else 0
+    def rewind(self) -> list[SavedFile]:
+        """Drop the records after the last checkpoint, and return the checkpoints, oldest first."""
+        checkpoints: list[SavedFile] = []
+
+        def transaction(pipe: Any) -> None:
+            checkpoints[:] = self._checkpoints(pipe)
+            first = checkpoints[-1].update + 1 if checkpoints else 0
+            pipe.multi()
             for name in keys.SERIES:
                 pipe.zremrangebyscore(self._job.series(name), first, "+inf")
-            pipe.hset(self._job.fields, "update", str(max(first - 1, 0)))
+            pipe.hset(self._job.fields, "update", max(first - 1, 0))
 
-        self._write(write)
-        return checkpoint
+        self._transact(transaction)
+        return checkpoints
 
     def add_update(self, record: UpdateRecord, rollouts: SavedFile) -> None:
         totals = {
@@ -92,34 +108,54 @@ class Lease:
             **{f"sampler:{name}": value for name, value in record.sampler if name != "peak_queue"},
             **{f"seconds:{name}": value for name, value in record.seconds},
         }
+        success = "none" if record.success_rate is None else f"{record.success_rate:.2f}"
+        line = f"Update {record.update}: success {success}, loss {record.loss:.3g}."
 
-        def write(pipe: Pipeline) -> None:
+        def write(pipe: Any) -> None:
+            self._job.log(pipe, "info", line, kind="update", update=record.update)
             self._put(pipe, "updates", record)
             self._put(pipe, "rollouts", rollouts)
-            pipe.hset(self._job.fields, "update", str(record.update))
+            pipe.hset(self._job.fields, "update", record.update)
             for name, value in totals.items():
                 pipe.hincrbyfloat(keys.TOTALS, name, value)
 
         self._write(write)
 
     def add_evaluation(self, record: EvalRecord) -> None:
-        self._write(lambda pipe: pipe.zadd(self._job.series("evals"), _scored(record)))
+        line = (
+            f"Evaluation at update {record.update}: success {record.success_rate:.2f} "
+            f"on {record.tasks} tasks of the split {record.split}."
+        )
+
+        def write(pipe: Pipeline) -> None:
+            self._job.log(pipe, "info", line, kind="evaluation", update=record.update)
+            self._put(pipe, "evals", record)
+
+        self._write(write)
 
     def add_checkpoint(self, checkpoint: SavedFile, keep: int) -> list[SavedFile]:
         """Name a complete checkpoint, and return the old ones that are no longer named."""
-        stored = self._redis.zrange(self._job.series("checkpoints"), 0, -keep)
+        dropped: list[SavedFile] = []
 
-        def write(pipe: Pipeline) -> None:
+        def transaction(pipe: Any) -> None:
+            needed = unfinished_readers(pipe, self._job).values()
+            surplus = [*self._checkpoints(pipe), checkpoint][:-keep]
+            dropped[:] = [old for old in surplus if old.update not in needed]
+            line = f"Saved a checkpoint of update {checkpoint.update}."
+            pipe.multi()
+            self._job.log(pipe, "info", line, kind="checkpoint", update=checkpoint.update)
             self._put(pipe, "checkpoints", checkpoint)
-            pipe.zremrangebyrank(self._job.series("checkpoints"), 0, -keep - 1)
-            pipe.hset(self._job.fields, "crashes", "0")
+            for old in dropped:
+                pipe.zremrangebyscore(self._job.series("checkpoints"), old.update, old.update)
+            pipe.hset(self._job.fields, "crashes", 0)
 
-        self._write(write)
-        return [SavedFile.model_validate_json(text) for text in stored]
+        self._transact(transaction)
+        return dropped
 
-    def succeed(self, model_path: str) -> None:
+    def succeed(self, model_path: str | None) -> None:
         def write(pipe: Pipeline) -> None:
-            pipe.hset(self._job.fields, "model_path", model_path)
+            if model_path:
+                pipe.hset(self._job.fields, "model_path", model_path)
             self._job.move(pipe, "running", "succeeded")
 
         self._write(write)
@@ -129,44 +165,60 @@ class Lease:
 
     def crash(self, cause: str, role: str = "other") -> None:
         """End this attempt for a cause that the next one may not meet."""
-        crashes = int(self._redis.hget(self._job.fields, "crashes"))
-        self._write(lambda pipe: _crash(pipe, self._job, crashes, cause, role))
+        self._transact(lambda pipe: _crash(pipe, self._job, cause, role))
 
     def release(self) -> None:
         """Put the job back in the queue, as when the service stops."""
-        self._write(lambda pipe: self._job.move(pipe, "running", "queued"))
+        line = "The service is stopping. The job will go on from its last checkpoint."
+        self._write(lambda pipe: self._job.move(pipe, "running", "queued", line))
 
-    def _put(self, pipe: Pipeline, name: Series, record: UpdateRecord | SavedFile) -> None:
-        """One record for each update, even if the connection made this write twice."""
-        pipe.zremrangebyscore(self._job.series(name), record.update, record.update)
-        pipe.zadd(self._job.series(name), _scored(record))
+    def _checkpoints(self, pipe: Any) -> list[SavedFile]:
+        stored = pipe.zrange(self._job.series("checkpoints"), 0, -1)
+        return [SavedFile.model_validate_json(text) for text in stored]
+
+    def _put(self, pipe: Any, name: Series, record: UpdateRecord | EvalRecord | SavedFile) -> None:
+        pipe.zadd(self._job.series(name), {record.model_dump_json(): record.update})
+
+    def _check(self, pipe: Any) -> None:
+        if pipe.get(self._job.lease) != str(self.attempt):
+            raise LeaseLost(f"Attempt {self.attempt} no longer holds job {self.job_id}.")
 
     def _write(self, write: Callable[[Pipeline], object]) -> None:
+        self._transact(lambda pipe: (pipe.multi(), write(pipe)))
+
+    def _transact(self, body: Callable[[Any], object]) -> None:
+        """`body` reads, calls `multi` and writes. It takes effect once, even if a reply is lost."""
+        mark, deadline = secrets.token_hex(8), time.monotonic() + self._patience
+
         def transaction(pipe: Any) -> None:
-            if pipe.get(self._job.lease) != str(self.attempt):
-                raise LeaseLost(f"Attempt {self.attempt} no longer holds job {self.job_id}.")
-            pipe.multi()
-            write(pipe)
+            if pipe.hget(self._job.fields, "last_write") != mark:
+                self._check(pipe)
+                body(pipe)
+                pipe.hset(self._job.fields, "last_write", mark)
 
-        self._redis.transaction(transaction, self._job.lease)
-
-
-def _scored(record: UpdateRecord | EvalRecord | SavedFile) -> dict[str, int]:
-    return {record.model_dump_json(): record.update}
+        while True:
+            try:
+                self._redis.transaction(transaction, self._job.lease)
+                return
+            except (redis.ConnectionError, redis.TimeoutError):
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.2)
 
 
 def _fail(pipe: Pipeline, job: JobKeys, error: str, kind: ErrorKind) -> None:
-    pipe.hset(job.fields, mapping={"error": error, "error_kind": kind})
-    job.move(pipe, "running", "failed")
-    job.log(pipe, "error", error)
+    pipe.hset(job.fields, mapping={"error": error.encode(errors="replace"), "error_kind": kind})
+    job.move(pipe, "running", "failed", error, "error")
 
 
-def _crash(pipe: Pipeline, job: JobKeys, earlier: int, cause: str, role: str) -> None:
-    pipe.hincrby(job.fields, "crashes", 1)
-    pipe.hincrbyfloat(keys.TOTALS, "crashes", 1)
-    pipe.hincrbyfloat(keys.TOTALS, f"crashes:{role}", 1)
-    if earlier + 1 >= MAX_CRASHES:
+def _crash(pipe: Any, job: JobKeys, cause: str, role: str) -> None:
+    crashes = int(pipe.hget(job.fields, "crashes")) + 1
+    pipe.multi()
+    pipe.hset(job.fields, "crashes", crashes)
+    for counter in ("crashes", f"crashes:{role}"):
+        pipe.hincrbyfloat(keys.TOTALS, counter, 1)
+    if crashes >= MAX_CRASHES:
         _fail(pipe, job, f"Gave up after {MAX_CRASHES} tries. {cause}", "runtime")
     else:
-        job.move(pipe, "running", "queued")
-        job.log(pipe, "warning", f"{cause} The job goes on from its last checkpoint.")
+        line = f"{cause} The job goes on from its last checkpoint."
+        job.move(pipe, "running", "queued", line, "warning")

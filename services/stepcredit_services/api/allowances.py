@@ -1,8 +1,11 @@
 """Refusing a job that names code, data or secrets that the operator has not allowed."""
 
+import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
 
+from stepcredit.credit.methods.gepo import GepoOptions
 from stepcredit.envs.registry import check_env_options, env_reference, secret_names
 from stepcredit.imports import import_object
 from stepcredit_protocol.errors import InputError
@@ -13,6 +16,11 @@ from stepcredit_services.settings import Allowances
 def check_allowed(job: JobSpec, allow: Allowances) -> None:
     if allow.everything:
         return
+    _check_models(job, allow)
+    if allow.methods and job.credit.method not in allow.methods:
+        raise _refused("credit.method", job.credit.method, "--allow-method")
+    if allow.envs and ":" not in job.env.name and job.env.name not in allow.envs:
+        raise _refused("env.name", job.env.name, "--allow-env")
     for key, name in (("env.name", job.env.name), ("agent.parser", job.agent.parser or "")):
         if ":" in name and not _own_parser(key, name) and name not in allow.code:
             raise _refused(key, name, "--allow-code")
@@ -27,6 +35,24 @@ def check_allowed(job: JobSpec, allow: Allowances) -> None:
         for value in given if isinstance(given, list) else [given]:
             if value is not None and not any(_within(value, root) for root in allow.data):
                 raise _refused(f"env.options.{option}", value, "--allow-data")
+
+
+def _check_models(job: JobSpec, allow: Allowances) -> None:
+    for section in ("chat_template_kwargs", "image_kwargs"):
+        if "trust_remote_code" in getattr(job.model, section):
+            raise InputError(f"model.{section}: stepcredit never runs a model's own code.")
+    if allow.models and not _known_model(job.model.name, allow):
+        raise _refused("model.name", job.model.name, "--allow-model")
+    # Unlike the policy, an encoder may load from pickle, so any but the usual one needs leave.
+    encoder = job.credit.options.get("encoder") if job.credit.method == "gepo" else None
+    if encoder not in (None, GepoOptions().encoder) and not _known_model(str(encoder), allow):
+        raise _refused("credit.encoder", encoder, "--allow-model")
+
+
+def _known_model(name: str, allow: Allowances) -> bool:
+    if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+        return any(fnmatchcase(name, pattern) for pattern in allow.models)
+    return any(root.startswith(("/", "~", ".")) and _within(name, root) for root in allow.models)
 
 
 def _own_parser(key: str, name: str) -> bool:
@@ -44,7 +70,10 @@ def _within(value: object, root: str) -> bool:
         return under and ".." not in unquote(value).split("/")
     if ":" in value:  # No path, but an id such as Gymnasium's `module:Name-v0`, which imports.
         return value == root
-    return Path(value).expanduser().resolve().is_relative_to(Path(root).expanduser().resolve())
+    try:
+        return Path(value).expanduser().resolve().is_relative_to(Path(root).expanduser().resolve())
+    except (OSError, RuntimeError, ValueError):  # An unknown ~user, or a name that no file has.
+        return False
 
 
 def _refused(key: str, value: object, flag: str) -> InputError:

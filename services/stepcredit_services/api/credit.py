@@ -19,6 +19,7 @@ from stepcredit.credit.registry import DEFAULT_METHOD, parse_options
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.rollout import Episode
 from stepcredit_protocol.validation import Section, validate
+from stepcredit_services.api.errors import problems
 
 MAX_STEPS = 100_000
 MAX_GROUP_STEPS = 10_000
@@ -50,7 +51,7 @@ class CreditResponse(BaseModel):
     warnings: dict[str, str]
 
 
-@router.post("/v1/credit")
+@router.post("/v1/credit", responses=problems(413))
 def post_credit(body: Annotated[SkipValidation[CreditRequest], Body()]) -> CreditResponse:
     """Give every step of the episodes its advantage. Nothing is stored."""
     # Validating here, not in FastAPI, gives the same messages as the library and the CLI.

@@ -1,27 +1,63 @@
-"""How errors become responses."""
+"""How errors become responses. Each is `{"detail": a paragraph}`."""
 
+from typing import Any
+
+import redis
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from redis import RedisError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
 
-from stepcredit_actors.store.jobs import Conflict, UnknownJob
+from stepcredit_actors.store.jobs import Conflict, NotFound
 from stepcredit_protocol.errors import InputError, StepcreditError
 
-_STATUS = {UnknownJob: 404, Conflict: 409, InputError: 422, StepcreditError: 500}
+_STATUS = {NotFound: 404, Conflict: 409, InputError: 422, StepcreditError: 500}
+_MEANINGS = {
+    401: "The server has a token, and the request lacks it.",
+    403: "The server has no token, and the request comes from a web page or another host.",
+    404: "There is no such thing.",
+    409: "The request contradicts what is stored.",
+    413: "The body is too large.",
+    422: "The request is wrong, or names what the operator does not allow.",
+    503: "Redis or the storage is out of reach. Try again.",
+}
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`."""
+    return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (StepcreditError, RequestValidationError, RedisError):
+    for kind in (StepcreditError, RequestValidationError, HTTPException, redis.RedisError, OSError):
         app.add_exception_handler(kind, _error_response)
 
 
 def _error_response(_: Request, error: Exception) -> JSONResponse:
-    """Every error is `{"detail": a paragraph}`."""
-    if isinstance(error, RedisError):
-        return JSONResponse({"detail": "Redis is out of reach."}, 503)
-    if isinstance(error, RequestValidationError):
-        problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()[:5]]
-        return JSONResponse({"detail": " ".join(problems)}, 422)
-    status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
-    return JSONResponse({"detail": str(error)}, status)
+    status, detail = _explain(error)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    # A message may quote what the request held, which need not be Unicode.
+    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    match error:
+        case redis.ResponseError():
+            return 503, f"Redis refused the request: {str(error).rpartition('error: ')[2][:200]}"
+        case redis.RedisError():
+            return 503, "Redis is out of reach."
+        case OSError():
+            return 503, str(error)
+        case RequestValidationError():
+            found = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()[:5]]
+            return 422, " ".join(found)
+        case HTTPException(status_code=400):  # FastAPI's answer to JSON that Python cannot load
+            return 422, "The body is not UTF-8 JSON, or it nests too deep."
+        case HTTPException():
+            return error.status_code, error.detail
+    return next(code for kind, code in _STATUS.items() if isinstance(error, kind)), str(error)

@@ -15,26 +15,36 @@ MAX_BODY = 1 * MB
 MAX_CREDIT_BODY = 32 * MB
 
 
+def is_open(method: str, path: str, settings: Settings) -> bool:
+    """Whether a request needs no token. The viewer's pages hold no data, and ask for it."""
+    pages = method in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
+    metrics = path == "/metrics" and settings.public_metrics
+    return pages or metrics or path in ("/healthz", "/readyz")
+
+
 class Guard:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
         self._token = settings.token
-        self._open = {"/healthz", "/readyz", *(["/metrics"] if settings.public_metrics else [])}
+        self._settings = settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        if refusal := self._refusal(scope["method"], scope["path"], Headers(scope=scope)):
+        headers = Headers(scope=scope)
+        if refusal := self._refusal(scope["method"], scope["path"], headers):
             return await refusal(scope, receive, send)
         limit = MAX_CREDIT_BODY if scope["path"] == "/v1/credit" else MAX_BODY
-        received = 0
+        too_large, received = f"The body is larger than {limit // MB} MiB.", 0
+        if int(headers.get("content-length", 0)) > limit:
+            return await JSONResponse({"detail": too_large}, 413)(scope, receive, send)
 
         async def bounded() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
             if received > limit:
-                raise HTTPException(413, f"The body is larger than {limit // MB} MiB.")
+                raise HTTPException(413, too_large)
             return message
 
         return await self._app(scope, bounded, send)
@@ -43,9 +53,7 @@ class Guard:
         if self._token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             right = hmac.compare_digest(given.encode("latin-1"), self._token.encode())
-            # The viewer's pages hold no data. They ask for the token, and send it for the rest.
-            shell = method in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
-            if shell or path in self._open or (right and scheme.lower() == "bearer"):
+            if is_open(method, path, self._settings) or (right and scheme.lower() == "bearer"):
                 return None
             detail = "This server needs its token, as 'Authorization: Bearer TOKEN'."
             return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})

@@ -1,110 +1,144 @@
-"""The routes under /v1/jobs."""
+"""The routes under /v1/jobs that submit, read and steer jobs."""
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import JsonValue, PositiveInt
 
 from stepcredit.jobs import resolve_job
-from stepcredit_actors.store.jobs import RunStore, UnknownJob
-from stepcredit_protocol.documents import decode_text, parse_document
-from stepcredit_protocol.records import Event, JobRecord, Page, SavedFile, UpdateRecord
-from stepcredit_services.api.allowances import check_allowed
+from stepcredit_actors.store.jobs import RunStore
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import JobSpec
+from stepcredit_protocol.overrides import override_job
+from stepcredit_protocol.records import JobRecord, JobState, Page, SavedFile, Source, UpdateRecord
+from stepcredit_protocol.validation import Section, validate
+from stepcredit_services.api.admission import admit, read_body
+from stepcredit_services.api.errors import problems
+from stepcredit_services.api.parameters import Cursor, IdempotencyKey, JobId, Limit, RawBody, Store
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 
-def _store(request: Request) -> RunStore:
-    store: RunStore = request.app.state.store
-    return store
+class Evaluation(Section):
+    checkpoint: PositiveInt | None = None
+    """The update whose weights to evaluate. By default the last that has a checkpoint."""
+    overrides: dict[str, JsonValue] = {}  # noqa: RUF012
+    """Merged into the job, as `--set` is. The model stays."""
 
 
-def _job_id(job_id: str) -> str:
-    if not job_id.isalnum():  # It becomes part of a Redis key.
-        raise UnknownJob(job_id)
-    return job_id
+def _takes(schema: dict[str, Any], *, required: bool) -> dict[str, Any]:
+    content = {f"application/{kind}": {"schema": schema} for kind in ("json", "yaml")}
+    return {"requestBody": {"required": required, "content": content}}
 
 
-async def _document(request: Request) -> bytes:
-    return await request.body()
-
-
-Store = Annotated[RunStore, Depends(_store)]
-JobId = Annotated[str, Depends(_job_id)]
-Limit = Annotated[int, Query(ge=1, le=1000)]
-Cursor = Annotated[int, Query(ge=0, le=2**53, description="`next` of the page before")]
-
-# The body is read as a job file is, so that both give the same job and the same messages.
-_JOB = {"schema": {"$ref": "#/components/schemas/JobSpec"}}
-_BODY: dict[str, Any] = {
-    "requestBody": {
-        "required": True,
-        "content": {"application/json": _JOB, "application/yaml": _JOB},
-    }
-}
-
-
-@router.post("", status_code=201, openapi_extra=_BODY)
+@router.post(
+    "",
+    status_code=201,
+    responses=problems(409, 413),
+    openapi_extra=_takes({"$ref": "#/components/schemas/JobSpec"}, required=True),
+)
 def submit(
-    body: Annotated[bytes, Depends(_document)],
+    body: RawBody,
     store: Store,
     request: Request,
     response: Response,
-    idempotency_key: Annotated[str | None, Header()] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> JobRecord:
     """Queue a job. The same `Idempotency-Key` and job give the same record."""
-    job = resolve_job(parse_document(decode_text(body, "The body"), "The body"))
-    check_allowed(job, request.app.state.settings.allow)
-    record = store.submit(job, idempotency_key)
-    response.headers["Location"] = f"{router.prefix}/{record.id}"
-    return record
+    job = resolve_job(read_body(body))
+    admit(job, request)
+    return _created(store.submit(job, idempotency_key), response)
 
 
 @router.get("")
-def list_jobs(store: Store, cursor: Cursor = 0, limit: Limit = 100) -> Page[JobRecord]:
+def list_jobs(
+    store: Store,
+    cursor: Cursor = 0,
+    limit: Limit = 100,
+    state: Annotated[JobState | None, Query(description="Its pages may be short.")] = None,
+) -> Page[JobRecord]:
     """Newest first."""
-    return store.jobs(cursor or None, limit)
+    return store.jobs(cursor or None, limit, state)
 
 
-@router.get("/{job_id}")
+@router.get("/{job_id}", responses=problems(404))
 def get_job(job: JobId, store: Store) -> JobRecord:
     return store.job(job)
 
 
-@router.post("/{job_id}/cancel")
+@router.delete("/{job_id}", status_code=204, responses=problems(404, 409))
+def delete(job: JobId, store: Store) -> None:
+    """Forget a finished job. The scheduler then removes its files."""
+    store.delete(job)
+
+
+@router.post("/{job_id}/cancel", responses=problems(404, 409))
 def cancel(job: JobId, store: Store) -> JobRecord:
+    """Stop a job and free its resources. Its records and checkpoints stay."""
     return store.cancel(job)
 
 
-@router.post("/{job_id}/resume")
-def resume(job: JobId, store: Store) -> JobRecord:
+@router.post("/{job_id}/resume", responses=problems(404, 409))
+def resume(job: JobId, store: Store, request: Request) -> JobRecord:
     """Queue a failed or cancelled job again. It goes on from its last checkpoint."""
+    admit(store.job(job).spec, request)
     return store.resume(job)
 
 
-@router.get("/{job_id}/updates")
+@router.post(
+    "/{job_id}/evaluate",
+    status_code=201,
+    responses=problems(404, 409, 413),
+    openapi_extra=_takes(Evaluation.model_json_schema(), required=False),
+)
+def evaluate(
+    job: JobId,
+    body: RawBody,
+    store: Store,
+    request: Request,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> JobRecord:
+    """Queue a job that only evaluates a checkpoint of this one. Its `evals` hold the result."""
+    wanted = validate(Evaluation, read_body(body) if body else {})
+    spec, source = _evaluation(store, store.job(job), wanted)
+    admit(spec, request)
+    return _created(store.submit(spec, idempotency_key, source), response)
+
+
+@router.get("/{job_id}/updates", responses=problems(404))
 def updates(
     job: JobId, store: Store, cursor: Cursor = 0, limit: Limit = 1000
 ) -> Page[UpdateRecord]:
     return store.series(job, "updates", UpdateRecord, cursor, limit)
 
 
-@router.get("/{job_id}/rollouts")
+@router.get("/{job_id}/rollouts", responses=problems(404))
 def rollouts(job: JobId, store: Store, cursor: Cursor = 0, limit: Limit = 1000) -> Page[SavedFile]:
+    """Where each update's episodes are in the storage. `files` downloads them."""
     return store.series(job, "rollouts", SavedFile, cursor, limit)
 
 
-@router.get("/{job_id}/checkpoints")
+@router.get("/{job_id}/checkpoints", responses=problems(404))
 def checkpoints(
     job: JobId, store: Store, cursor: Cursor = 0, limit: Limit = 1000
 ) -> Page[SavedFile]:
+    """The checkpoints that are whole and kept."""
     return store.series(job, "checkpoints", SavedFile, cursor, limit)
 
 
-@router.get("/{job_id}/events")
-def events(
-    job: JobId,
-    store: Store,
-    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}-[0-9]{1,18}$")] = None,
-    limit: Limit = 1000,
-) -> Page[Event]:
-    return store.events(job, cursor, limit)
+def _created(record: JobRecord, response: Response) -> JobRecord:
+    response.headers["Location"] = f"{router.prefix}/{record.id}"
+    return record
+
+
+def _evaluation(store: RunStore, trained: JobRecord, wanted: Evaluation) -> tuple[JobSpec, Source]:
+    kept = store.whole_series(trained.id, "checkpoints", SavedFile)
+    checkpoint = trained.choose_checkpoint(kept, wanted.checkpoint)
+    spec = resolve_job(override_job(trained.spec.model_dump(), wanted.overrides))
+    for key in ("name", "lora_rank"):
+        if getattr(spec.model, key) != getattr(trained.spec.model, key):
+            raise InputError(f"model.{key}: the checkpoint fits only the model that was trained.")
+    if spec.eval.tasks == 0:
+        raise InputError("eval.tasks is 0, which evaluates nothing. Set it to a number or 'all'.")
+    return spec, Source(job=trained.id, update=checkpoint.update)

@@ -11,6 +11,8 @@ from stepcredit_services.cli import (
     diagnose,
     env,
     explain,
+    files,
+    jobs,
     service,
     studies,
     train,
@@ -26,6 +28,8 @@ app = typer.Typer(
 app.command()(train.demo)
 app.command()(train.train)
 app.add_typer(service.app)
+app.add_typer(jobs.app)
+app.add_typer(files.app)
 app.command()(credit.credit)
 app.command()(diagnose.diagnose)
 app.command()(explain.explain)

@@ -9,7 +9,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from stepcredit.client import Client
 from stepcredit_protocol.records import FINISHED, EvalRecord, JobRecord
-from stepcredit_services.cli.common import stderr
+from stepcredit_services.cli.common import printable, stderr
+from stepcredit_services.cli.listing import evaluation_line
 
 POLL_SECONDS = 1.0
 RECENT_UPDATES = 10
@@ -25,17 +26,18 @@ def follow(client: Client, job: JobRecord) -> JobRecord:
     last_event, seen = None, 0
     first: tuple[int, float] | None = None
     columns = "update", MofNCompleteColumn(), BarColumn(), TextColumn("{task.description}")
-    with Progress(
-        *columns, console=stderr, disable=not stderr.is_terminal, refresh_per_second=2
-    ) as bar:
+    drawn = stderr.is_terminal and job.source is None
+    with Progress(*columns, console=stderr, disable=not drawn, refresh_per_second=2) as bar:
         task = bar.add_task("starting", total=total)
         while job.state not in FINISHED:
             time.sleep(POLL_SECONDS)
             job = client.job(job.id)
             for event in client.events(job.id, after=last_event):
                 last_event = event.id
-                if event.level != "error":  # The command ends with that one.
-                    _say(f"Warning: {event.message}" if event.level == "warning" else event.message)
+                if event.level == "warning":
+                    _say(f"Warning: {event.message}")
+                elif event.kind == "log":
+                    _say(event.message)
             for record in client.updates(job.id, after=min(seen, job.update)):
                 seen = record.update
                 if record.success_rate is not None:
@@ -49,12 +51,12 @@ def follow(client: Client, job: JobRecord) -> JobRecord:
             for result in job.evals:
                 if result not in shown:
                     shown.append(result)
-                    _say(_evaluation(result, job.spec.eval.metric))
+                    _say(f"Evaluation {evaluation_line(result, job.spec.eval.metric)}.")
     return job
 
 
 def _say(line: str) -> None:
-    stderr.print(line, soft_wrap=True)
+    stderr.print(printable(line), soft_wrap=True)
 
 
 def _time_left(first: tuple[int, float], update: int, total: int) -> str:
@@ -63,12 +65,3 @@ def _time_left(first: tuple[int, float], update: int, total: int) -> str:
         return ""
     pace = (time.monotonic() - first[1]) / (update - first[0])
     return f"  {timedelta(seconds=round(pace * (total - update)))} left"
-
-
-def _evaluation(result: EvalRecord, metric: str) -> str:
-    value = getattr(result, metric)
-    also = "" if metric == "success_rate" or value is None else f", {metric} {value:.2f}"
-    return (
-        f"Evaluation at update {result.update}: success {result.success_rate:.2f}{also} "
-        f"on {result.tasks} tasks of the split {result.split}."
-    )

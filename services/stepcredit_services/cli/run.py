@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import secrets
+import shlex
 from pathlib import Path
 
 import typer
@@ -15,10 +15,10 @@ from stepcredit.models.hub import model_folder
 from stepcredit_protocol.errors import InputError, StepcreditError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_services.cli.common import divert_stdout, stderr, stdout
+from stepcredit_services.cli.connection import own_settings
 from stepcredit_services.cli.progress import follow
 from stepcredit_services.cli.summary import print_summary
 from stepcredit_services.local.stack import local_stack
-from stepcredit_services.settings import Allowances, Settings
 
 INTERRUPTED = 130
 
@@ -30,14 +30,7 @@ def run_job(spec: JobSpec, home: Path, as_json: bool) -> None:
         load_parser(spec.agent)
     model_folder(spec.model.name)
 
-    # The job is the user's own, so it may name anything, and the token keeps others out.
-    settings = Settings(
-        home=home,
-        token=os.environ.get("STEPCREDIT_TOKEN") or secrets.token_hex(16),
-        public_metrics=True,
-        allow=Allowances(everything=True),
-        new_jobs_only=True,
-    )
+    settings = own_settings(home)
     stderr.print("Starting Redis, Ray and the API.")
     with local_stack(settings) as stack, Client(stack.url, settings.token) as client:
         job = client.submit(spec)
@@ -47,7 +40,8 @@ def run_job(spec: JobSpec, home: Path, as_json: bool) -> None:
         except KeyboardInterrupt:
             with contextlib.suppress(StepcreditError):
                 client.cancel(job.id)
-                stderr.print(f"Cancelled job {job.id}.")
+                again = f"stepcredit resume {job.id} --home {shlex.quote(str(home))}"
+                stderr.print(f"Cancelled job {job.id}. To go on: {again}", soft_wrap=True)
             raise typer.Exit(INTERRUPTED) from None
         except StepcreditError as error:
             raise StepcreditError(f"The local stack failed. {error} See {stack.log}.") from None

@@ -1,5 +1,6 @@
 """`serve`, and its two halves for a cluster: `api` and `scheduler`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from stepcredit_services.cli.stack import prepare_stack
 app = typer.Typer()
 _VARIABLES = "Each flag has a variable too: --redis-url is STEPCREDIT_REDIS_URL."
 
-Host = Annotated[str | None, Option(help="127.0.0.1, unless STEPCREDIT_TOKEN is set and you say.")]
+Host = Annotated[str | None, Option(help="127.0.0.1 by default. Others need STEPCREDIT_TOKEN.")]
 Port = Annotated[int | None, Option(help="8000 by default. 0 takes a free one.")]
 Home = Annotated[Path | None, Option(metavar="DIR", help="By default ./stepcredit-home.")]
 Storage = Annotated[
@@ -24,19 +25,26 @@ RayAddress = Annotated[str | None, Option(help="Use this Ray cluster, from one o
 PublicMetrics = Annotated[
     bool | None, Option("--public-metrics", help="Serve /metrics without the token.")
 ]
+Stall = Annotated[float | None, Option(help="Warn when a job is silent this long. By default 600.")]
 Cpus = Annotated[float | None, Option(help="The most CPUs that the cluster can grow to.")]
 Gpus = Annotated[int | None, Option(help="The most GPUs that the cluster can grow to.")]
 NodeCpus = Annotated[float | None, Option(help="The most CPUs on one node.")]
 NodeGpus = Annotated[int | None, Option(help="The most GPUs on one node.")]
 Code = Annotated[
     list[str] | None,
-    Option("--allow-code", metavar="NAME", help="A module:name or a plug-in that jobs may name."),
+    Option("--allow-code", metavar="NAME", help="A module:name that jobs may name."),
 ]
 Data = Annotated[
     list[str] | None, Option("--allow-data", metavar="DIR|URL", help="Data that jobs may name.")
 ]
 Secrets = Annotated[
     list[str] | None, Option("--allow-secret", metavar="NAME", help="A variable for jobs to read.")
+]
+Envs = Annotated[
+    list[str] | None, Option("--allow-env", metavar="NAME", help="Admit only these environments.")
+]
+Methods = Annotated[
+    list[str] | None, Option("--allow-method", metavar="NAME", help="Admit only these methods.")
 ]
 Models = Annotated[
     list[str] | None,
@@ -53,6 +61,7 @@ def serve(
     redis_url: RedisUrl = None,
     ray_address: RayAddress = None,
     public_metrics: PublicMetrics = None,
+    stall_seconds: Stall = None,
     capacity_cpus: Cpus = None,
     capacity_gpus: Gpus = None,
     capacity_node_cpus: NodeCpus = None,
@@ -60,6 +69,8 @@ def serve(
     allow_code: Code = None,
     allow_data: Data = None,
     allow_secrets: Secrets = None,
+    allow_envs: Envs = None,
+    allow_methods: Methods = None,
     allow_models: Models = None,
 ) -> None:
     """Run the service until it is stopped. Unfinished jobs go on at its next start."""
@@ -87,6 +98,8 @@ def api(
     allow_code: Code = None,
     allow_data: Data = None,
     allow_secrets: Secrets = None,
+    allow_envs: Envs = None,
+    allow_methods: Methods = None,
     allow_models: Models = None,
 ) -> None:
     """Run a replica of the REST API, which records jobs in Redis for the scheduler."""
@@ -95,7 +108,8 @@ def api(
     from stepcredit_services.daemons import api_daemon
     from stepcredit_services.settings import read_settings
 
-    api_daemon(read_settings(flags), _announce)
+    with suppress(KeyboardInterrupt):
+        api_daemon(read_settings(flags), _announce)
 
 
 @app.command(epilog=_VARIABLES)
@@ -107,6 +121,7 @@ def scheduler(
     redis_url: RedisUrl = None,
     ray_address: RayAddress = None,
     public_metrics: PublicMetrics = None,
+    stall_seconds: Stall = None,
     capacity_cpus: Cpus = None,
     capacity_gpus: Gpus = None,
     capacity_node_cpus: NodeCpus = None,
@@ -118,7 +133,8 @@ def scheduler(
     from stepcredit_services.daemons import scheduler_daemon
     from stepcredit_services.settings import read_settings
 
-    scheduler_daemon(read_settings(flags), _announce)
+    with suppress(KeyboardInterrupt):
+        scheduler_daemon(read_settings(flags), _announce)
 
 
 def _announce(url: str) -> None:

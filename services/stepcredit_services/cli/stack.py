@@ -15,18 +15,33 @@ HomeOption = Annotated[
     typer.Option(metavar="DIR", envvar="STEPCREDIT_HOME", help="The folder for jobs and results."),
 ]
 DEFAULT_HOME = Path("stepcredit-home")
-_TRAIN_PACKAGES = ("ray", "torch", "transformers", "peft", "fastapi", "uvicorn", "redis", "psutil")
+_TRAIN_PACKAGES = (
+    "ray",
+    "torch",
+    "transformers",
+    "peft",
+    "fastapi",
+    "uvicorn",
+    "redis",
+    "psutil",
+    "pydantic_settings",
+    "sse_starlette",
+)
+
+
+def require_train_extra() -> None:
+    if missing := [name for name in _TRAIN_PACKAGES if not importlib.util.find_spec(name)]:
+        raise InputError(
+            f"This command needs the 'train' extra ({missing[0]} is missing). "
+            "In the checkout, run: pip install '.[train]'"
+        )
 
 
 def prepare_stack() -> None:
     """Check that the stack can run here, and make every polite signal act as Ctrl-C does."""
     if sys.platform == "win32":
         raise InputError("Training needs Linux or macOS. On Windows, use WSL.")
-    if missing := [name for name in _TRAIN_PACKAGES if not importlib.util.find_spec(name)]:
-        raise InputError(
-            f"This command needs the 'train' extra ({missing[0]} is missing). "
-            "In the checkout, run: pip install '.[train]'"
-        )
+    require_train_extra()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup

@@ -9,6 +9,7 @@ from rich.console import Console
 from stepcredit.storage import read_file
 from stepcredit_protocol.records import EvalRecord, JobRecord, SavedFile
 from stepcredit_protocol.rollout import Episode
+from stepcredit_services.cli.common import printable
 
 SHOWN_STEPS = 12
 
@@ -61,6 +62,4 @@ def _episode(episode: Episode) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    """One short line, without the control characters that a terminal would obey."""
-    printable = "".join(c if c.isprintable() else " " for c in text)
-    return textwrap.shorten(printable, 200, placeholder=" …")
+    return textwrap.shorten(printable(text), 200, placeholder=" …")

@@ -6,10 +6,13 @@ import os
 import secrets
 import shutil
 import site
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from stepcredit_protocol.capacity import Capacity
 from stepcredit_protocol.errors import StepcreditError, summarize
@@ -47,19 +50,35 @@ def connected_ray(
         raise StepcreditError(f"Ray did not start. {summarize(error)}") from error
     finally:
         os.environ["HOME"] = user_home
+    closing = threading.Event()
+    if address is None:
+        threading.Thread(target=_end_with_ray, args=(closing,), name="ray", daemon=True).start()
     try:
         yield
     finally:
+        closing.set()
         ray.shutdown()
         if address is None:
             shutil.rmtree(logs, ignore_errors=True)
             shutil.copytree(scratch / "session_latest" / "logs", logs, dirs_exist_ok=True)
 
 
+def _end_with_ray(closing: threading.Event) -> None:
+    """Without either of these processes, calls to Ray block for a minute and then abort."""
+    vital = [p for p in psutil.Process().children() if p.name() in ("gcs_server", "raylet")]
+    while not closing.wait(0.5):
+        for process in vital:
+            with suppress(psutil.NoSuchProcess):
+                if process.status() != psutil.STATUS_ZOMBIE or closing.is_set():
+                    continue
+            logging.getLogger(__name__).error("The local Ray has died.")
+            os._exit(1)
+
+
 def _local_environment(scratch: Path, user_home: str) -> dict[str, str]:
     # Ray asks the cloud's metadata service who hosts it, unless this file is in its HOME.
     home = scratch / "home"
-    home.mkdir()
+    home.mkdir(exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path(user_home, ".cache"))
     return {

@@ -1,17 +1,31 @@
 """An embedded Redis that keeps its data in a folder."""
 
+import ctypes
+import functools
 import shutil
+import signal
 import subprocess
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 from redis import Redis, RedisError
 
 from stepcredit_protocol.errors import StepcreditError
 
 START_SECONDS = 60
+_PR_SET_PDEATHSIG = 1
+_SETTINGS = {
+    "port": 0,
+    "unixsocketperm": 600,
+    "appendonly": "yes",
+    "appendfsync": "always",  # A job counts as accepted once the API has answered.
+    "aof-use-rdb-preamble": "no",  # Redis and Valkey read each other's commands, not dumps.
+    "save": "",
+}
 
 
 def find_server() -> str:
@@ -27,31 +41,61 @@ def find_server() -> str:
         ) from error
 
 
+class RedisServer:
+    """It listens on a Unix socket that only this user can open.
+
+    It inherits the `lock` of its home, so that two servers never append to one file.
+    """
+
+    def __init__(self, data: Path, socket: Path, lock: int | None = None) -> None:
+        self._data = data
+        self._socket = socket
+        self._inherited = [] if lock is None else [lock]
+        self.url = f"unix://{socket}"
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(10)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+
+    def start(self) -> None:
+        self._data.mkdir(parents=True, exist_ok=True)
+        settings = {"unixsocket": self._socket, **_SETTINGS}
+        options = [str(part) for name, value in settings.items() for part in (f"--{name}", value)]
+        with (self._data / "server.log").open("wb") as log:
+            self.process = subprocess.Popen(
+                [find_server(), *options],
+                cwd=self._data,
+                stdout=log,
+                stderr=log,
+                pass_fds=self._inherited,
+                preexec_fn=_ending_with_parent() if self._inherited else None,
+            )
+        try:
+            _wait_until_ready(self.process, self.url, self._data / "server.log")
+        except BaseException:
+            self.process.kill()
+            raise
+
+
 @contextmanager
 def embedded_redis(data: Path, socket: Path) -> Iterator[str]:
-    """Yields the server's URL. It listens on a Unix socket that only this user can open."""
-    data.mkdir(parents=True, exist_ok=True)
-    settings = {
-        "port": 0,
-        "unixsocket": socket,
-        "unixsocketperm": 600,
-        "appendonly": "yes",
-        "appendfsync": "always",  # A job counts as accepted once the API has answered.
-        "aof-use-rdb-preamble": "no",  # Redis and Valkey read each other's commands, not dumps.
-        "save": "",
-    }
-    options = [str(part) for name, value in settings.items() for part in (f"--{name}", value)]
-    with (data / "server.log").open("wb") as log:
-        server = subprocess.Popen([find_server(), *options], cwd=data, stdout=log, stderr=log)
-    try:
-        _wait_until_ready(server, url := f"unix://{socket}", data / "server.log")
-        yield url
-    finally:
-        server.terminate()
-        try:
-            server.wait(10)
-        except subprocess.TimeoutExpired:
-            server.kill()
+    """Yields the server's URL."""
+    with RedisServer(data, socket) as server:
+        yield server.url
+
+
+def _ending_with_parent() -> Callable[[], object] | None:
+    """On Linux, a child can ask for a signal when the thread that started it ends."""
+    if sys.platform != "linux":
+        return None
+    return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 def _wait_until_ready(server: subprocess.Popen[bytes], url: str, log: Path) -> None:

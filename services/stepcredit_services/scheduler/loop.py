@@ -6,22 +6,25 @@ import threading
 import time
 from dataclasses import dataclass
 
+from ray.exceptions import RayTaskError
 from redis import RedisError
 
-from stepcredit.layout import Layout, lay_out
+from stepcredit.layout import Bundle, Layout, lay_out
 from stepcredit_actors.store.jobs import RunStore, UnknownJob
 from stepcredit_actors.store.leader import Leadership
 from stepcredit_actors.store.lease import Lease, LeaseLost
 from stepcredit_protocol.capacity import Capacity
-from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.errors import InputError, summarize
+from stepcredit_protocol.records import JobRecord
 from stepcredit_services.scheduler.trainers import TrainerHandle, Trainers
+from stepcredit_services.scheduler.trash import empty_trash
 from stepcredit_services.settings import Settings
 
 POLL_SECONDS = 0.2
 RENEW_SECONDS = 2
 STUCK_SECONDS = 120
-CLOSING_SECONDS = 6
-"""How long a trainer without a lease may take to close its environments."""
+KILL_SECONDS = 6
+"""How long a trainer without a lease may take to close its environments and end."""
 
 logger = logging.getLogger(__name__)
 
@@ -37,20 +40,25 @@ class _Attempt:
 class Scheduler:
     """Starts jobs in the order of submission. None passes a larger one that waits for room."""
 
-    def __init__(self, settings: Settings, leadership: Leadership) -> None:
+    def __init__(self, settings: Settings, leadership: Leadership, after: int = 0) -> None:
+        """Leaves alone the jobs up to `after` in the sequence of submissions."""
         self._store = RunStore(settings.redis)
         self._leadership = leadership
         self._trainers = Trainers(settings)
-        self._ignored = set(self._store.active() if settings.new_jobs_only else ())
+        self._after = after
         self._owns_cluster = settings.ray_address is None or settings.redis.startswith("unix:")
         self._attempts: dict[str, _Attempt] = {}
         self._ticked = time.monotonic()
+        self._capacity: Capacity | None = None
+        self._leading, self._renewed = False, 0.0
         self._renew()
 
     def responsive(self) -> bool:
         return time.monotonic() - self._ticked < STUCK_SECONDS
 
     def run(self, stop: threading.Event) -> None:
+        sweeping = self._store, self._unused, stop
+        threading.Thread(target=empty_trash, args=sweeping, name="trash", daemon=True).start()
         while not stop.wait(POLL_SECONDS):
             self._ticked = time.monotonic()
             try:
@@ -62,6 +70,9 @@ class Scheduler:
             if self._owns_cluster:
                 self._hand_back()
             self._leadership.give_up()
+
+    def _unused(self, job_id: str) -> bool:
+        return self._leading and job_id not in self._attempts
 
     def _tick(self) -> None:
         if time.monotonic() - self._renewed > RENEW_SECONDS:
@@ -88,43 +99,44 @@ class Scheduler:
                     continue
                 logger.error("The trainer of %s died: %s", job_id, status)
                 with contextlib.suppress(LeaseLost):
-                    attempt.lease.crash("The process of the trainer died.", "trainer")
-            attempt.deadline = attempt.deadline or time.monotonic() + CLOSING_SECONDS
+                    attempt.lease.crash(_cause(status), "trainer")
+            attempt.deadline = attempt.deadline or time.monotonic() + KILL_SECONDS
             if status or time.monotonic() > attempt.deadline:
                 attempt.trainer.kill()
                 del self._attempts[job_id]
 
     def _adopt(self, capacity: Capacity) -> None:
         """Take over the running jobs that this scheduler did not start, or end their attempts."""
-        for job_id in set(self._store.running()) - self._attempts.keys() - self._ignored:
+        for job_id in self._store.running(self._after) - self._attempts.keys():
             job = self._store.job(job_id)
             lease = Lease(self._store, job_id, job.attempt)
             if not lease.held():
                 Lease.expire(self._store, job_id)
-            elif trainer := self._trainers.adopt(lease, capacity):
-                self._attempts[job_id] = _Attempt(lease, trainer, lay_out(job.spec, capacity))
-                logger.info("Took over job %s.", job_id)
-            else:
+            elif (trainer := self._trainers.adopt(lease, capacity)) is None:
                 lease.crash("The trainer was lost, with its Ray or its scheduler.", "trainer")
+            else:
+                self._attempts[job_id] = _Attempt(lease, trainer, _held(job, capacity))
+                logger.info("Took over job %s.", job_id)
 
     def _admit(self, capacity: Capacity) -> None:
-        passed = self._attempts.keys() | self._ignored
-        for job_id in self._store.active(len(passed) + 1):
-            if job_id in passed:
-                continue
-            try:
-                layout = lay_out(self._store.job(job_id).spec, capacity)
-            except UnknownJob:
+        ahead = self._store.active(len(self._attempts) + 1, self._after)
+        # A job whose last trainer is still closing keeps its turn.
+        for job_id, state in zip(ahead, self._store.states(ahead), strict=True):
+            if state == "queued":
+                if job_id not in self._attempts:
+                    self._start(self._store.job(job_id), capacity)
                 return
-            except InputError as error:
-                if lease := Lease.claim(self._store, job_id):
-                    lease.fail(str(error), "input")
-                return
-            if self._fits(layout, capacity) and (lease := Lease.claim(self._store, job_id)):
-                trainer = self._trainers.start(lease, capacity)
-                self._attempts[job_id] = _Attempt(lease, trainer, layout)
-                logger.info("Started attempt %d of job %s.", lease.attempt, job_id)
+
+    def _start(self, job: JobRecord, capacity: Capacity) -> None:
+        try:
+            layout = lay_out(job.spec, capacity)
+        except InputError as error:
+            if lease := Lease.claim(self._store, job.id):
+                lease.fail(str(error), "input")
             return
+        if self._fits(layout, capacity) and (lease := Lease.claim(self._store, job.id)):
+            self._attempts[job.id] = _Attempt(lease, self._trainers.start(lease, capacity), layout)
+            logger.info("Started attempt %d of job %s.", lease.attempt, job.id)
 
     def _fits(self, layout: Layout, capacity: Capacity) -> bool:
         layouts = [layout, *(attempt.layout for attempt in self._attempts.values())]
@@ -136,7 +148,21 @@ class Scheduler:
         for attempt in self._attempts.values():
             with contextlib.suppress(LeaseLost):
                 attempt.lease.release()
-        deadline = time.monotonic() + CLOSING_SECONDS + 1
+        deadline = time.monotonic() + KILL_SECONDS + 1
         while self._attempts and time.monotonic() < deadline:
             self._watch()
             time.sleep(POLL_SECONDS)
+
+
+def _held(job: JobRecord, capacity: Capacity) -> Layout:
+    """What a running job has reserved: everything, if the capacity has since shrunk below it."""
+    try:
+        return lay_out(job.spec, capacity)
+    except InputError:
+        return Layout((Bundle((), capacity.cpus, capacity.gpus),))
+
+
+def _cause(status: object) -> str:
+    if isinstance(status, RayTaskError):
+        return f"The trainer failed: {summarize(status.cause)}"
+    return "The process of the trainer died."

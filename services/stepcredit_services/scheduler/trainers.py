@@ -1,6 +1,5 @@
 """The trainers in Ray. They are detached and named, so they outlive a scheduler."""
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +9,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from stepcredit_actors.placement import present_capacity
 from stepcredit_actors.store.lease import Lease
-from stepcredit_actors.trainer import Trainer
+from stepcredit_actors.trainer import Orders, Trainer
 from stepcredit_protocol.capacity import Capacity
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_services.settings import Settings
-
-_PREFIX = "trainer"
 
 
 @dataclass(frozen=True)
@@ -66,19 +63,12 @@ class Trainers:
             return None
         return self._run(actor, lease, capacity)
 
-    def named(self) -> list[tuple[str, int]]:
-        """The job and the attempt of every live trainer."""
-        names = [name.split("-") for name in ray.util.list_named_actors()]
-        return [(parts[1], int(parts[2])) for parts in names if parts[0] == _PREFIX]
-
-    def kill(self, job_id: str, attempt: int) -> None:
-        with contextlib.suppress(ValueError):
-            ray.kill(ray.get_actor(_name(job_id, attempt)))
-
     def _run(self, actor: Any, lease: Lease, capacity: Capacity) -> TrainerHandle:
-        where = self._settings.redis, self._settings.storage
-        return TrainerHandle(actor, actor.run.remote(*where, lease.job_id, lease.attempt, capacity))
+        settings = self._settings
+        where = settings.redis, settings.storage
+        orders = Orders(lease.job_id, lease.attempt, *where, capacity, settings.stall_seconds)
+        return TrainerHandle(actor, actor.run.remote(orders))
 
 
 def _name(job_id: str, attempt: int) -> str:
-    return f"{_PREFIX}-{job_id}-{attempt}"
+    return f"trainer-{job_id}-{attempt}"

@@ -1,0 +1,72 @@
+"""Whether the service takes a job that arrives over REST."""
+
+import contextlib
+import json
+from operator import attrgetter
+from typing import Any
+
+from fastapi import HTTPException, Request
+
+from stepcredit.layout import lay_out
+from stepcredit_protocol.documents import decode_text, parse_document
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import JobSpec
+from stepcredit_services.api.allowances import check_allowed
+
+MAX_YAML = 64 * 1024
+"""YAML takes a hundred times as long to parse as JSON."""
+MAX_EPISODES = 65_536
+MAX_SPLITS = 32
+LIMITS = {
+    "model.lora_rank": 4096,
+    "agent.max_steps": 10_000,
+    "agent.max_prompt_tokens": 2**20,
+    "agent.max_reply_tokens": 2**20,
+    "rollout.max_concurrent_episodes": MAX_EPISODES,
+    "train.updates": 100_000,
+    "train.epochs": 100,
+    "train.pack_tokens": 2**20,
+    "eval.tasks": MAX_EPISODES,
+    "resources.env_workers": 1024,
+    "resources.inference": 1024,
+    "resources.learners": 1024,
+    "resources.tensor_parallel": 64,
+}
+
+
+def read_body(body: bytes) -> Any:
+    """A body is read as a file is, so that both give the same job and the same messages."""
+    text = decode_text(body, "The body")
+    if len(body) > MAX_YAML and not _is_json(text):
+        raise HTTPException(413, f"A body over {MAX_YAML // 1024} KiB has to be valid JSON.")
+    return parse_document(text, "The body")
+
+
+def admit(job: JobSpec, request: Request) -> None:
+    """Raises InputError if the job is too large, is not allowed, or can never fit the cluster."""
+    allow = request.app.state.settings.allow
+    if not allow.everything:
+        _check_size(job)
+    check_allowed(job, allow)
+    if capacity := request.app.state.store.capacity():
+        lay_out(job, capacity)
+
+
+def _check_size(job: JobSpec) -> None:
+    sizes = [(key, attrgetter(key)(job), most) for key, most in LIMITS.items()]
+    sizes += [
+        ("rollout.groups × group_size", job.rollout.groups * job.rollout.group_size, MAX_EPISODES),
+        ("The number of eval.splits", len(job.eval.splits), MAX_SPLITS),
+    ]
+    for what, size, most in sizes:
+        if isinstance(size, int) and size > most:
+            raise InputError(f"{what} is {size:,}, and this server's limit is {most:,}.")
+
+
+def _is_json(text: str) -> bool:
+    with contextlib.suppress(ValueError):
+        # Depth is for `parse_document` to report, which then never gets to YAML.
+        with contextlib.suppress(RecursionError):
+            json.loads(text)
+        return True
+    return False

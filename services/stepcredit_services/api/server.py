@@ -1,0 +1,66 @@
+"""Serving an application over HTTP, on a thread."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import uvicorn
+from fastapi import FastAPI
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from stepcredit_protocol.errors import StepcreditError
+
+
+@dataclass
+class Front:
+    """Until it has an application, the process is alive but not ready."""
+
+    app: FastAPI | None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self.app is not None:
+            await self.app(scope, receive, send)
+        elif scope["path"] == "/healthz":
+            await JSONResponse({"status": "ok"})(scope, receive, send)
+        else:
+            await JSONResponse({"detail": "The server is starting."}, 503)(scope, receive, send)
+
+
+@contextlib.contextmanager
+def serving(
+    listener: socket.socket, stop: threading.Event, app: FastAPI | None = None
+) -> Iterator[Front]:
+    """If the server ends by itself, `stop` is set and the block fails."""
+    front = Front(app)
+    config = uvicorn.Config(
+        front,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=2,
+        # Above a proxy's or a client's own limit, so that neither reuses a closing connection.
+        timeout_keep_alive=75,
+    )
+    server = uvicorn.Server(config)
+
+    def run() -> None:
+        try:
+            server.run([listener])
+        finally:
+            stop.set()
+
+    thread = threading.Thread(target=run, name="http", daemon=True)
+    thread.start()
+    try:
+        yield front
+        if not thread.is_alive():
+            raise StepcreditError("The HTTP server stopped by itself.")
+    finally:
+        if front.app is not None:
+            front.app.state.closing.set()
+        server.should_exit = True
+        thread.join(5)

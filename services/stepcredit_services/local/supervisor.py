@@ -1,0 +1,116 @@
+"""The process that starts Redis, the API and the scheduler, and starts again any that dies.
+
+It holds the listening socket, so a request waits while the API restarts.
+"""
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Iterator
+
+import psutil
+
+from stepcredit_actors.store import keys
+from stepcredit_protocol.errors import StepcreditError
+from stepcredit_services.local.child import Child, Orders, run_as_child
+from stepcredit_services.local.home import locked
+from stepcredit_services.local.redis_server import RedisServer
+from stepcredit_services.local.stack import end_session
+from stepcredit_services.startup import (
+    Announce,
+    listen,
+    open_store,
+    scratch_folder,
+    stop_on_signals,
+    url_of,
+)
+
+POLL_SECONDS = 0.2
+STOP_SECONDS = 20
+MAX_FAILED_STARTS = 3
+
+logger = logging.getLogger("stepcredit_services.local.supervisor")
+
+
+class _Part:
+    def __init__(self, name: str, orders: Orders) -> None:
+        self.name = name
+        self.child = Child(name, orders)
+        self._orders = orders
+        self._failed_starts = 0
+
+    def await_start(self, stop: threading.Event) -> None:
+        while self.child.url(POLL_SECONDS) is None and not stop.is_set():
+            if self.child.process.poll() is not None:
+                raise StepcreditError(f"The {self.name} process died as it started.")
+
+    def restart(self) -> None:
+        started = False
+        with contextlib.suppress(StepcreditError):  # It has logged that itself.
+            started = self.child.url(0) is not None
+        self._failed_starts = 0 if started else self._failed_starts + 1
+        if self._failed_starts == MAX_FAILED_STARTS:
+            raise StepcreditError(f"The {self.name} process no longer starts.")
+        logger.warning("The %s process died. Starting it again.", self.name)
+        self.child.stop(0)
+        self.child = Child(self.name, self._orders)
+
+
+def main(orders: Orders, stop: threading.Event, announce: Announce) -> None:
+    settings, redis = orders.settings, None
+    stop_on_signals(stop)
+    with contextlib.ExitStack() as stack:
+        lock = stack.enter_context(locked(settings.home))
+        listener = stack.enter_context(listen(settings))
+        scratch = stack.enter_context(scratch_folder())
+        if settings.redis_url is None:
+            redis = RedisServer(settings.home / "redis", scratch / "redis.sock", lock)
+            stack.enter_context(redis)
+            settings = settings.model_copy(update={"redis_url": redis.url, "redis_password": None})
+        store = open_store(settings)
+        if redis is not None:
+            store.redis.delete(keys.LEADER, keys.CAPACITY)  # The home may have moved since.
+        after = int(store.redis.get(keys.SEQUENCE) or 0) if settings.new_jobs_only else 0
+
+        wanted = {"api": Orders(settings=settings, listener=listener.fileno())}
+        if settings.run_jobs:
+            wanted["scheduler"] = Orders(settings=settings, scratch=scratch, after=after)
+        parts = [stack.enter_context(_running(*each)) for each in wanted.items()]
+        for part in parts:
+            part.await_start(stop)
+        announce(url_of(listener))
+        while not stop.wait(POLL_SECONDS):
+            _revive(redis, parts)
+
+
+@contextlib.contextmanager
+def _running(name: str, orders: Orders) -> Iterator[_Part]:
+    part = _Part(name, orders)
+    try:
+        yield part
+    finally:
+        part.child.stop(STOP_SECONDS)
+
+
+def _revive(redis: RedisServer | None, parts: list[_Part]) -> None:
+    if redis is not None and redis.process.poll() is not None:
+        logger.warning("Redis died. Starting it again.")
+        redis.start()
+    for part in parts:
+        if part.child.process.poll() is None:
+            continue
+        if part.name == "scheduler":  # What is left of its Ray would hold memory and GPUs.
+            kept = [p.child.process.pid for p in parts] + ([redis.process.pid] if redis else [])
+            end_session(os.getpid(), spared={os.getpid(), *_with_children(kept)})
+        part.restart()
+
+
+def _with_children(pids: list[int]) -> Iterator[int]:
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            yield from (pid, *(each.pid for each in psutil.Process(pid).children(recursive=True)))
+
+
+if __name__ == "__main__":
+    run_as_child(main)

@@ -1,0 +1,33 @@
+"""Removing the files of deleted jobs, on a thread, since a storage may be slow."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from redis import RedisError
+
+from stepcredit.storage import remove_folder
+from stepcredit_actors.store import keys
+from stepcredit_actors.store.jobs import RunStore
+
+POLL_SECONDS = 1
+RETRY_SECONDS = 60
+
+logger = logging.getLogger(__name__)
+
+
+def empty_trash(store: RunStore, unused: Callable[[str], bool], stop: threading.Event) -> None:
+    """`unused` tells by a job's id whether its last trainer is certain to have ended."""
+    pause = POLL_SECONDS
+    while not stop.wait(pause):
+        pause = POLL_SECONDS
+        try:
+            for folder in store.redis.srandmember(keys.TRASH, 100):
+                if unused(folder.rpartition("/")[2]):
+                    remove_folder(folder)
+                    store.redis.srem(keys.TRASH, folder)
+        except OSError as error:
+            logger.warning("The files of a deleted job stay for now. %s", error)
+            pause = RETRY_SECONDS
+        except RedisError:
+            continue  # The scheduler's loop reports that.
