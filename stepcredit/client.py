@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -26,6 +26,7 @@ from stepcredit_protocol.records import (
     StoredFile,
     UpdateRecord,
 )
+from stepcredit_protocol.study import Metric, Report, StudyRecord, StudyResult, StudySpec
 
 __all__ = ["Client", "InputError", "StepcreditError"]
 
@@ -158,6 +159,48 @@ class Client:
             if draft.exists():
                 draft.unlink()
 
+    def submit_study(self, study: StudySpec | Mapping[str, Any]) -> StudyRecord:
+        """Queue arms × seeds. The same study again has the same id, and resumes."""
+        body = study.model_dump(mode="json") if isinstance(study, StudySpec) else study
+        return StudyRecord.model_validate(self._send("POST", "/v1/studies", json=body))
+
+    def study(
+        self,
+        study_id: str,
+        *,
+        split: str | None = None,
+        metric: Metric | None = None,
+        by_task: bool = False,
+    ) -> StudyResult:
+        """The study, and the comparison of the jobs that have succeeded so far."""
+        query = {"split": split, "metric": metric, "by_task": by_task}
+        given = {name: value for name, value in query.items() if value}
+        return StudyResult.model_validate(self._send("GET", _study_path(study_id), params=given))
+
+    def studies(self) -> Iterator[StudyRecord]:
+        """Newest first."""
+        return self._items(StudyRecord, "/v1/studies")
+
+    def cancel_study(self, study_id: str) -> StudyRecord:
+        return StudyRecord.model_validate(self._send("POST", f"{_study_path(study_id)}/cancel"))
+
+    def delete_study(self, study_id: str) -> None:
+        """Forget a study that has ended. Its jobs stay."""
+        self._send("DELETE", _study_path(study_id))
+
+    def compare(
+        self,
+        jobs: Sequence[str] | Mapping[str, Sequence[str]],
+        *,
+        split: str | None = None,
+        metric: Metric | None = None,
+        by_task: bool = False,
+    ) -> Report:
+        """Compare jobs that have succeeded: ids to sort into arms, or each arm's ids by name."""
+        options = {"split": split, "metric": metric, "by_task": by_task}
+        body = {"arms" if isinstance(jobs, Mapping) else "jobs": jobs, **options}
+        return Report.model_validate(self._send("POST", "/v1/compare", json=body))
+
     def _create(self, path: str, body: object, key: str | None) -> JobRecord:
         """With a key, even a request whose answer was lost is safe to repeat."""
         headers = {"Idempotency-Key": quote(key or secrets.token_hex(16), safe=_VISIBLE)}
@@ -226,6 +269,12 @@ def _path(job_id: str, rest: str = "") -> str:
     if not job_id.isalnum():
         raise InputError(f"There is no job {job_id!r}.")
     return f"/v1/jobs/{job_id}{rest}"
+
+
+def _study_path(study_id: str) -> str:
+    if not study_id.isalnum():
+        raise InputError(f"There is no study {study_id!r}.")
+    return f"/v1/studies/{study_id}"
 
 
 def _json(response: httpx.Response) -> Any:

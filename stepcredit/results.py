@@ -11,6 +11,7 @@ from stepcredit.agent.trajectory import Outcome, Trajectory
 from stepcredit.batch import Batch
 from stepcredit.images import Image
 from stepcredit.storage import write_file
+from stepcredit.studies.tasks import dump_tasks, tasks_url
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.records import CategoryResult, EvalRecord
 from stepcredit_protocol.rollout import ROLLOUT_FORMAT
@@ -32,6 +33,7 @@ def save_evaluation(outcomes: Sequence[Outcome], update: int, url: str) -> EvalR
             f"The last cause: {outcomes[-1].failures[-1]}"
         )
     _write([_line(trajectory, update) for trajectory in trajectories], trajectories, url)
+    write_file(tasks_url(url), dump_tasks(outcomes))
     scores = [t.episode.score for t in trajectories if t.episode.score is not None]
     categories = defaultdict(list)
     for trajectory in trajectories:

@@ -1,0 +1,95 @@
+"""Sorting finished jobs into arms, for `stepcredit compare`."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from stepcredit.credit.wording import excerpt
+from stepcredit.studies.plan import budget, check_same_tasks
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.records import JobRecord
+from stepcredit_protocol.study import MAX_ARMS
+
+Arms = Mapping[str, Sequence[JobRecord]]
+
+# These change how a job is run and recorded, and not what it learns.
+_INCIDENTAL = ("name", "seed", "resources", "train.checkpoint_every", "train.keep_checkpoints")
+
+
+def sort_into_arms(jobs: Sequence[JobRecord]) -> Arms:
+    """Jobs with the same settings make an arm, which is named for what sets it apart."""
+    alike = defaultdict(list)
+    for job in jobs:
+        alike[frozenset(_settings(job).items())].append(job)
+    if len(alike) > MAX_ARMS:
+        raise InputError(f"These jobs make {len(alike)} arms, and at most {MAX_ARMS} are compared.")
+    settings = [dict(items) for items in alike]
+    keys = _differing(settings)
+    methods = [each["credit.method"].strip('"') for each in settings]
+    names = methods
+    if len(set(methods)) < len(methods):
+        names = [
+            excerpt(" ".join(f"{key}={each[key]}" for key in keys if key in each), 60)
+            for each in settings
+        ]
+    if len(set(names)) < len(names) or not all(names):
+        names = [f"{method} {number}" for number, method in enumerate(methods, 1)]
+    return dict(zip(names, alike.values(), strict=True))
+
+
+def check_arms(arms: Arms) -> list[str]:
+    """Refuse jobs that cannot be compared. Returns notes on what makes the rest less than fair."""
+    jobs = [job for members in arms.values() for job in members]
+    for job_id, count in Counter(job.id for job in jobs).items():
+        if count > 1:
+            raise InputError(f"Job {job_id} is named {count} times.")
+    for job in jobs:
+        if job.state != "succeeded":
+            raise InputError(f"Job {job.id} is {job.state}. Only jobs that succeeded are compared.")
+        check_same_tasks((f"job {jobs[0].id}", jobs[0].spec), (f"job {job.id}", job.spec))
+    if len(arms) < 2:
+        raise InputError(
+            "These jobs make one arm, so there is nothing to compare it with. "
+            "To name two arms yourself, write a=ID,ID b=ID,ID."
+        )
+    for name, members in arms.items():
+        if keys := _differing([_settings(job) for job in members]):
+            raise InputError(f"The jobs of the arm {name!r} differ in {keys[0]}, not only in seed.")
+        for seed, count in Counter(job.spec.seed for job in members).items():
+            if count > 1:
+                raise InputError(
+                    f"{count} jobs of the arm {name!r} have the seed {seed}. They repeat one "
+                    "another, and would make the interval too narrow."
+                )
+        if len({job.source.job if job.source else job.id for job in members}) < len(members):
+            raise InputError(f"The arm {name!r} counts one trained agent more than once.")
+    budgets = {name: _trained_on(members[0]) for name, members in arms.items()}
+    if len(set(budgets.values())) == 1:
+        return []
+    listed = ", ".join(f"{name} {episodes:,}" for name, episodes in budgets.items())
+    return [f"The arms trained on unequal numbers of episodes: {listed}."]
+
+
+def _trained_on(job: JobRecord) -> int:
+    updates = job.spec.train.updates
+    return budget(job.spec) // updates * (job.source.update if job.source else updates)
+
+
+def _settings(job: JobRecord) -> dict[str, str]:
+    checkpoint = {"checkpoint": job.source.update} if job.source else {}
+    return dict(_flatten(job.spec.model_dump(mode="json") | checkpoint, ""))
+
+
+def _flatten(section: Mapping[str, object], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in section.items():
+        if (path := f"{prefix}{key}") in _INCIDENTAL:
+            continue
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{path}.")
+        else:
+            yield path, json.dumps(value, sort_keys=True)
+
+
+def _differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
+    keys = sorted(set[str]().union(*settings), key=lambda key: (key != "credit.method", key))
+    return [key for key in keys if len({each.get(key) for each in settings}) > 1]

@@ -1,0 +1,97 @@
+"""Is one arm's mean score really above another's?
+
+An arm is a matrix of scores, a row for each seed and a column for each task. The difference of two
+arms' means is uncertain in two ways: other seeds would train other agents, and other tasks would
+favour the other arm. A task that is hard for both arms cancels.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from stepcredit.credit.arrays import Floats
+from stepcredit_protocol.study import Verdict
+
+ERROR_RATE = 0.05
+"""The chance that any of a study's intervals on one measure misses."""
+POWER = 0.8
+MAX_SEEDS = 1000
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """An arm minus the baseline, with the parts of its variance."""
+
+    difference: float
+    seeds: tuple[int, int]
+    seed_variances: tuple[float, float]
+    """For each of the two arms, the variance of one seed's mean."""
+    tasks: int
+    task_variance: float
+    """What the choice of tasks adds to the difference's variance, however many seeds there are."""
+    comparisons: int
+    """How many arms share the error rate, by Bonferroni's correction."""
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the interval."""
+        error, freedom = self._error(*self.seeds)
+        return float(self._critical(freedom) * error)
+
+    @property
+    def verdict(self) -> Verdict:
+        if abs(self.difference) <= self.margin:
+            return "undecided"
+        return "better" if self.difference > 0 else "worse"
+
+    def seeds_needed(self) -> int | None:
+        """The seeds an arm that would give a verdict with `POWER`, if the estimates are right."""
+        counts = np.arange(min(self.seeds) + 1, MAX_SEEDS + 1)
+        error, freedom = self._error(counts, counts)
+        reach = (self._critical(freedom) + stdtrit(freedom, POWER)) * error
+        enough = counts[reach < abs(self.difference)]
+        return int(enough[0]) if len(enough) else None
+
+    def _critical(self, freedom: Floats) -> Floats:
+        return stdtrit(freedom, 1 - ERROR_RATE / (2 * self.comparisons))
+
+    def _error(self, ours: object, theirs: object) -> tuple[Floats, Floats]:
+        """The standard error and its degrees of freedom, for these numbers of seeds."""
+        n, m = np.asarray(ours, dtype=np.float64), np.asarray(theirs, dtype=np.float64)
+        a, b, c = self.seed_variances[0] / n, self.seed_variances[1] / m, self.task_variance
+        total = a + b + c
+        # Satterthwaite's rule, since an arm that nearly always succeeds hardly varies.
+        spread = a**2 / (n - 1) + b**2 / (m - 1) + c**2 / (self.tasks - 1)
+        pooled = n + m - 2
+        freedom = np.divide(total**2, spread, out=np.array(pooled), where=spread > 0)
+        return np.sqrt(total), np.minimum(freedom, pooled)
+
+
+def contrast(arm: Floats, baseline: Floats, comparisons: int, span: float = 1.0) -> Contrast:
+    """Each matrix needs two seeds and two tasks. `span` is the range of one task's score."""
+    tasks = arm.shape[1]
+    by_task = arm.mean(axis=0) - baseline.mean(axis=0)
+    # The seeds' variance already holds the luck of single episodes, so it is taken out here.
+    luck = _episode_variance(arm) / len(arm) + _episode_variance(baseline) / len(baseline)
+    arm_by_task = float(by_task.var(ddof=1) - luck) / tasks
+    return Contrast(
+        difference=float(by_task.mean()),
+        seeds=(len(arm), len(baseline)),
+        seed_variances=(_seed_variance(arm), _seed_variance(baseline)),
+        tasks=tasks,
+        # Even if all tasks agree, the next one might not: assume as much as one task would add.
+        task_variance=max(arm_by_task, (span / tasks) ** 2),
+        comparisons=comparisons,
+    )
+
+
+def _seed_variance(scores: Floats) -> float:
+    return float(scores.mean(axis=1).var(ddof=1))
+
+
+def _episode_variance(scores: Floats) -> float:
+    """The variance that neither the seed nor the task explains."""
+    seeds, tasks = scores.shape
+    rest = scores - scores.mean(axis=1, keepdims=True) - scores.mean(axis=0) + scores.mean()
+    return float((rest**2).sum() / ((seeds - 1) * (tasks - 1)))

@@ -1,0 +1,77 @@
+"""Each task's result in an evaluation.
+
+It is saved beside the evaluation's episodes, which can be a thousand times as large.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+from stepcredit.agent.trajectory import Outcome, Trajectory
+from stepcredit.credit.arrays import Floats
+from stepcredit.credit.keys import strip_key
+from stepcredit.credit.wording import excerpt
+from stepcredit_protocol.study import Metric
+
+
+class _Row(BaseModel):
+    label: str
+    fingerprint: str
+    success_rate: float
+    score: float | None
+    reward: float
+
+
+class _File(BaseModel):
+    tasks: list[_Row | None]
+    """By the task's seed. Null if it was left out."""
+
+
+@dataclass(frozen=True, eq=False)
+class TaskScores:
+    """One evaluation. A task that was left out has NaN, and an empty label and fingerprint."""
+
+    values: Floats
+    labels: Sequence[str]
+    fingerprints: Sequence[str]
+
+
+def tasks_url(episodes_url: str) -> str:
+    return f"{episodes_url.removesuffix('.jsonl')}.tasks.json"
+
+
+def dump_tasks(outcomes: Sequence[Outcome]) -> bytes:
+    ordered = sorted(outcomes, key=lambda outcome: outcome.assignment.task_seed)
+    rows = [_row(outcome.trajectory) if outcome.trajectory else None for outcome in ordered]
+    return _File(tasks=rows).model_dump_json().encode()
+
+
+def parse_tasks(data: bytes, metric: Metric) -> TaskScores:
+    rows = _File.model_validate_json(data).tasks
+    return TaskScores(
+        # As in the evaluation's record, an episode without a score scores 0.
+        values=np.array([(getattr(row, metric) or 0.0) if row else np.nan for row in rows]),
+        labels=[row.label if row else "" for row in rows],
+        fingerprints=[row.fingerprint if row else "" for row in rows],
+    )
+
+
+def _row(trajectory: Trajectory) -> _Row:
+    episode = trajectory.episode
+    opening = episode.steps[0].state
+    identity = [trajectory.task_id, episode.task]
+    if trajectory.task_id is None:
+        identity = [
+            strip_key(text, ("timestamps", "ids")) for text in (episode.task or "", opening)
+        ]
+    return _Row(
+        label=excerpt(trajectory.task_id or episode.task or opening, 100),
+        fingerprint=hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12],
+        success_rate=trajectory.succeeded,
+        score=episode.score,
+        reward=trajectory.reward,
+    )

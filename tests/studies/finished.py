@@ -1,0 +1,74 @@
+"""Jobs that succeed with scripted results, written as a trainer writes them, without Ray."""
+
+import numpy as np
+
+from stepcredit.agent.trajectory import Outcome, Trajectory
+from stepcredit.results import save_evaluation
+from stepcredit.schedule import Schedule
+from stepcredit.storage import write_file
+from stepcredit_actors.store.lease import Lease
+from stepcredit_protocol.records import SavedFile, UpdateRecord
+from stepcredit_protocol.rollout import Episode
+from tests.support import job_document
+
+JOB = job_document("m", train={"updates": 4}, eval={"tasks": 40, "every": 2})
+ARMS = {"grpo": {"credit": {"method": "grpo"}}, "bepo": {"credit": {"method": "gated-bepo"}}}
+STUDY = {"job": JOB, "seeds": [0, 1, 2], "arms": ARMS}
+
+
+def learns_to(rate):
+    """Plays a task: success rises from 0 to about `rate`, with luck that depends on the seed."""
+
+    def play(spec, update, task):
+        luck = np.random.default_rng([spec.seed, task]).random()
+        return luck < rate * update / spec.train.updates
+
+    return play
+
+
+def update_record(update, seconds=1.0, success=0.5):
+    return UpdateRecord(
+        **dict.fromkeys(("loss", "grad_norm", "entropy", "clip_share", "staleness"), 0),
+        **dict.fromkeys(("kl", "logprob_gap")),
+        update=update,
+        success_rate=success,
+        reward=success,
+        step_credit_share=0.5,
+        credit={},
+        tokens={"rows": 9, "computed": 3, "trained": 1},
+        episodes={"played": 8, "retried": 0, "left_out": 0, "overflowed": 0},
+        steps={"played": 40, "invalid": 0, "cut_off": 0, "trimmed": 0},
+        seconds={"rollout": seconds / 2, "credit": 0, "learn": seconds / 2, "sync": 0}
+        | {"environment": 0, "wall": seconds},
+    )
+
+
+def outcome(assignment, won, task_id):
+    """`won` is None for a task that could not be played."""
+    if won is None:
+        return Outcome(assignment, None, ("It crashed.",))
+    step = {"state": "start", "action": "go", "reward": 10.0 * won}
+    episode = Episode(group=assignment.group, end="success" if won else "failure", steps=[step])
+    return Outcome(
+        assignment, Trajectory(episode, (), ("go",), (None,), task_id, None, 0, False, 0)
+    )
+
+
+def finish(store, job_id, folder, play, seconds=1.0, task_id="task {}", rollouts=None):
+    """`play(spec, update, task)` says how each evaluation episode ends."""
+    spec, lease = store.job(job_id).spec, Lease.claim(store, job_id)
+    schedule = Schedule(spec, dict.fromkeys(["train", *spec.eval.splits]))
+    for update in range(spec.train.updates + 1):
+        if update:
+            saved = SavedFile(update=update, path=f"{folder}/{job_id}/rollouts/{update}.jsonl")
+            if rollouts:
+                write_file(saved.path, rollouts)
+            lease.add_update(update_record(update, seconds), saved)
+        for split in spec.eval.splits if schedule.evaluates(update) else []:
+            outcomes = [
+                outcome(each, play(spec, update, each.task_seed), task_id.format(each.task_seed))
+                for each in schedule.evaluation(split, update)
+            ]
+            url = f"{folder}/{job_id}/evals/{update}-{split}.jsonl"
+            lease.add_evaluation(save_evaluation(outcomes, update, url))
+    lease.succeed(f"{folder}/{job_id}/model")
