@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from stepcredit.credit.episodes import parse_episode
 from stepcredit_protocol.documents import decode_text
@@ -39,6 +39,11 @@ def read_rollouts(path: str | os.PathLike[str]) -> list[Episode]:
 
 def read_stream(stream: BinaryIO, source: str) -> list[Episode]:
     """The episodes in an open file. `source` names it in errors."""
+    return [episode for episode, _ in read_lines(stream, source)]
+
+
+def read_lines(stream: BinaryIO, source: str) -> Iterator[tuple[Episode, Any]]:
+    """Each episode, with the JSON that it was read from, which may hold further keys."""
     data = _read_bounded(stream, source)
     if data.startswith(_GZIP_MARK):
         try:
@@ -46,10 +51,12 @@ def read_stream(stream: BinaryIO, source: str) -> list[Episode]:
         except (EOFError, gzip.BadGzipFile, zlib.error):
             raise InputError(f"{source}: the gzip data is cut off or damaged.") from None
     text = _decode(data, source).replace("\r\n", "\n").replace("\r", "\n")
-    episodes = [parse_episode(value, place) for value, place in _Scanner(text, source).values()]
-    if not episodes:
+    empty = True
+    for value, place in _Scanner(text, source).values():
+        empty = False
+        yield parse_episode(value, place), value
+    if empty:
         raise InputError(f"{source} holds no episodes.")
-    return episodes
 
 
 def _read_bounded(stream: BinaryIO | gzip.GzipFile, source: str) -> bytes:

@@ -1,5 +1,79 @@
 """The viewer's pages, and the routes that only they need."""
 
-from fastapi import APIRouter
+import io
+from functools import lru_cache
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Response
+
+from stepcredit.credit.registry import parse_options
+from stepcredit.storage import read_file
+from stepcredit_actors.store.jobs import NotFound, RunStore
+from stepcredit_protocol.records import SavedFile
+from stepcredit_services.api.errors import problems
+from stepcredit_services.api.parameters import JobId, Store
+from stepcredit_services.web.pages import json_response, static_file
+from stepcredit_services.web.picture import Picture, options_for, picture_of
+from stepcredit_services.web.rollouts import Index, RolloutFile
 
 router = APIRouter(tags=["viewer"])
+
+Number = Annotated[int, Path(ge=1, le=2**53)]
+
+_GROUPS = "/v1/viewer/jobs/{job_id}/updates/{update}/groups"
+_REFUSALS = problems(404)
+_IMAGE: dict[int | str, Any] = {200: {"content": {"image/png": {}, "image/jpeg": {}}}}
+
+
+@router.get("/", include_in_schema=False)
+def home() -> Response:
+    return static_file("index.html")
+
+
+@router.get("/static/{name}", include_in_schema=False)
+def static(name: str) -> Response:
+    return static_file(name)
+
+
+@router.get(_GROUPS, response_model=Index, responses=_REFUSALS)
+def groups(job: JobId, update: Number, store: Store) -> Response:
+    """For the viewer alone: its shape may change in any release."""
+    method = store.job(job).spec.credit.method
+    return json_response(_open(_url(store, job, update)).index(method))
+
+
+@router.get(f"{_GROUPS}/{{group}}", response_model=Picture, responses=_REFUSALS)
+def picture(
+    job: JobId, update: Number, group: Number, store: Store, method: str | None = None
+) -> Response:
+    """For the viewer alone: its shape may change in any release."""
+    own = store.job(job).spec.credit
+    method = method or own.method
+    options = options_for(method, own.method, parse_options(own.method, own.options))
+    return json_response(picture_of(_open(_url(store, job, update)).group(group), method, options))
+
+
+@router.get(
+    f"{_GROUPS}/{{group}}/images/{{step}}", response_class=Response, responses=_IMAGE | _REFUSALS
+)
+def image(job: JobId, update: Number, group: Number, step: int, store: Store) -> Response:
+    """For the viewer alone. `step` counts from 0, through all of the group's episodes."""
+    url = _url(store, job, update)
+    folder = url.rpartition("/")[0]
+    return _open(url).image(group, step, lambda name: read_file(f"{folder}/{name}"))
+
+
+def _url(store: RunStore, job: str, update: int) -> str:
+    for saved in store.series(job, "rollouts", SavedFile, update - 1, 1).items:
+        if saved.update == update:
+            return saved.path
+    raise NotFound(f"Job {job} has saved no rollouts of update {update}.")
+
+
+@lru_cache(maxsize=4)
+def _open(url: str) -> RolloutFile:
+    """A file that Redis names never changes."""
+    try:
+        return RolloutFile(io.BytesIO(read_file(url)), url)
+    except FileNotFoundError as error:
+        raise NotFound(str(error)) from None

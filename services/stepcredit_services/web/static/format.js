@@ -1,0 +1,35 @@
+// Numbers as text, and as colours.
+
+export function fixed(value, digits = 3) {
+  if (value == null) return "–";
+  const text = Math.abs(value) >= 1e6 ? value.toExponential(2) : value.toFixed(digits);
+  return Number(text) === 0 ? text.replace("-", "") : text.replace(/^-/, "−");
+}
+
+export function signed(value, digits = 3) {
+  const text = fixed(value, digits);
+  return value > 0 && Number(text) !== 0 ? `+${text}` : text;
+}
+
+const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+export const short = (value) => SHORT.format(value).replace("-", "−");
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+export const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
+export const most = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+
+export function when(time) {
+  return new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+function mix(strong, weak, share) {
+  return `color-mix(in oklab, var(--${strong}) ${Math.round(100 * share)}%, var(--${weak}))`;
+}
+
+/** Blue above 0 and orange below, at full strength from ±`scale`. */
+export function advantageColour(value, scale) {
+  return mix(value > 0 ? "good" : "bad", "neutral", Math.min(1, Math.abs(value) / scale) ** 0.7);
+}
+
+export const valueColour = (share) => mix("high", "low", share);
+export const seriesColour = (number) => `var(--series-${number % 7})`;

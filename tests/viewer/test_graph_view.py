@@ -1,0 +1,150 @@
+"""The graph view, in Chromium."""
+
+import contextlib
+import io
+import os
+from itertools import combinations
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from stepcredit.credit import assign_credit
+from stepcredit.credit.registry import parse_options
+from stepcredit_services.web.rollouts import RolloutFile
+from stepcredit_services.web.standalone import file_app
+from tests.viewer.samples import MARKUP, episode, episodes, jsonl, png
+from tests.viewer.server import serving
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    (tmp_path / "images").mkdir()
+    (tmp_path / "images/attic.png").write_bytes(png())
+    with contextlib.ExitStack() as servers:
+
+        def show(data, place=""):
+            options = parse_options("gated-bepo", {})
+            app = file_app(RolloutFile(io.BytesIO(data), MARKUP), tmp_path, "gated-bepo", options)
+            page.goto(f"{servers.enter_context(serving(app))}#/?{place}")
+            expect(page.locator(".step h2")).to_be_visible()
+
+        yield show
+
+
+def advantage(method, line, step):
+    return f"{assign_credit(episodes(), method).advantages[line][step]:+.3f}".replace("-", "−")
+
+
+def rgb(locator, style):
+    """The colour as it is painted."""
+    paint = """(element, style) => {
+        const canvas = new OffscreenCanvas(1, 1).getContext("2d");
+        canvas.fillStyle = getComputedStyle(element)[style];
+        canvas.fillRect(0, 0, 1, 1);
+        return [...canvas.getImageData(0, 0, 1, 1).data].slice(0, 3);
+    }"""
+    return locator.evaluate(paint, style)
+
+
+def test_the_drawing_shows_values_advantages_counts_gates_and_ends(page, show):
+    show(jsonl(episodes()))
+    desk, cellar = (page.locator(".node", has_text=name) for name in ("desk", "cellar"))
+    assert (
+        sum(rgb(desk.locator(".state"), "fill")) < 300 < sum(rgb(cellar.locator(".state"), "fill"))
+    )
+    assert (desk.locator(".gate").count(), cellar.locator(".gate").count()) == (1, 0)
+    good, bad = (page.locator(".edge", has_text=f"go {to}") for to in ("desk", "cellar"))
+    (red, _, blue), (bad_red, _, bad_blue) = rgb(good, "color"), rgb(bad, "color")
+    assert (blue > red, bad_red > bad_blue) == (True, True)
+    twice, once = (
+        float(edge.locator(".line").get_attribute("stroke-width")) for edge in (good, bad)
+    )
+    assert twice > once
+    ends = page.locator(".node:has(rect)")
+    expect(ends).to_have_text(["success × 2", "failure × 1", "truncated × 1"])
+    assert len({mark.get_attribute("d") for mark in ends.locator("path").all()}) == 3
+
+
+def test_a_click_explains_a_step_and_another_method_credits_it_anew(page, show):
+    show(jsonl(episodes()))
+    page.locator(".edge", has_text="go cellar").locator(".arrow").click()
+    expect(page.locator(".step h2")).to_have_text("Episode 3, step 1")
+    expect(page.get_by_role("region", name="Observation")).to_have_text("hall")
+    expect(page.get_by_role("region", name="Reply")).to_have_text("I will go cellar.")
+    expect(page.locator(".credit .total")).to_contain_text(advantage("gated-bepo", 2, 0))
+    expect(page.locator(".credit")).to_contain_text("gateopen")
+    expect(page.locator(".choices tbody tr").first).to_contain_text("go desk2")
+
+    page.get_by_label("Method").select_option("graphgpo")
+    expect(page.get_by_role("alert")).to_contain_text("final_state")
+    page.get_by_label("Method").select_option("grpo")
+    for _ in range(2):  # The address holds the view.
+        expect(page.locator(".credit .total")).to_contain_text(advantage("grpo", 2, 0))
+        expect(page.locator(".step h2")).to_have_text("Episode 3, step 1")
+        expect(page.locator(".gate")).to_have_count(0)
+        page.reload()
+    page.get_by_label("Group").select_option("2")
+    expect(page.locator("h1")).to_have_text("find the door")
+
+
+def test_the_keyboard_reaches_every_step_and_its_image(page, show):
+    show(jsonl(episodes()), "episode=1&step=1")
+    for _ in range(12):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.role") == "gridcell":
+            break
+    for key, place in [
+        ("ArrowUp", "1, step 1"),
+        ("ArrowDown", "2, step 1"),
+        ("End", "2, step 3"),
+        ("ArrowDown", "3, step 2"),
+        ("Home", "3, step 1"),
+        ("ArrowDown", "4, step 1"),
+        ("ArrowRight", "4, step 2"),
+        ("ArrowRight", "4, step 3"),
+    ]:
+        page.keyboard.press(key)
+        expect(page.locator(".step h2")).to_have_text(f"Episode {place}")
+    expect(page.get_by_alt_text("What the agent saw")).to_have_js_property("naturalWidth", 12)
+    expect(page.get_by_role("region", name="Observation")).to_have_text("It is dark.")
+    page.get_by_label("Only this episode").press("Space")
+    expect(page.locator(".edge.lit")).to_have_count(3)
+
+
+def test_text_stays_text(page, show):
+    line = episode("success", "a go", "b go", group=MARKUP) | {"final_state": MARKUP}
+    for key in ("state", "action", "reply", "observation"):
+        line["steps"][1][key] = f"{MARKUP} {key}"
+    show(jsonl([line]), "episode=1&step=2")
+    for name, key in ("Observation", "observation"), ("Reply", "reply"), ("State key", "state"):
+        expect(page.get_by_role("region", name=name)).to_have_text(f"{MARKUP} {key}")
+    expect(page.locator("h1")).to_have_text(f"find the {MARKUP}")
+    expect(page.locator("#source")).to_have_text(MARKUP)
+    expect(page.locator("main img, main script")).to_have_count(0)
+
+
+def test_episodes_that_never_meet_stay_legible_and_the_view_follows_the_step(page, show):
+    walks = [episode("truncated", *(f"{n}-{step} go" for step in range(50))) for n in range(8)]
+    show(jsonl(walks), "episode=8&step=50")
+    expect(page.locator(".node")).to_have_count(401)
+    expect(page.locator(".node.chosen")).to_be_in_viewport()
+    assert page.locator(".node.chosen text").bounding_box()["height"] >= 9
+    page.get_by_role("button", name="Fit").click()
+    expect(page.locator(".node").first).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("group", range(1, 7))
+def test_a_real_alfworld_group_is_whole_on_screen_with_no_label_over_another(page, show, group):
+    if not (data := os.environ.get("STEPCREDIT_TEST_DATA")):
+        pytest.skip("STEPCREDIT_TEST_DATA is not set")
+    show(Path(data, "alfworld/groups.jsonl").read_bytes(), f"group={group}")
+    measure = "nodes => nodes.map(node => node.getBoundingClientRect().toJSON())"
+    boxes = page.locator(".node").evaluate_all(measure)
+    [frame] = page.locator(".frame").evaluate_all(measure)
+    for box in boxes:
+        assert frame["left"] <= box["left"] < box["right"] <= frame["right"]
+        assert frame["top"] <= box["top"] < box["bottom"] <= frame["bottom"]
+    for a, b in combinations(boxes, 2):
+        apart = a["right"] <= b["left"] or b["right"] <= a["left"]
+        assert apart or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
