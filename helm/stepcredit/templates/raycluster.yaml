@@ -1,7 +1,7 @@
 {{- $name := include "stepcredit.name" . -}}
 {{- $secret := include "stepcredit.secret" . -}}
 {{- $head := .Values.ray.head -}}
-{{- $headParams := merge (deepCopy $head.startParams) (dict "port" "6379" "num-cpus" "0" "num-gpus" "0" "include-dashboard" "false" "ray-client-server-port" "0") -}}
+{{- $headParams := merge (deepCopy $head.startParams) (dict "port" "6379" "num-cpus" "0" "num-gpus" "0" "include-dashboard" "false") -}}
 {{- /* The autoscaler owns each group's size, so an upgrade keeps the one that it finds. */ -}}
 {{- $sizes := dict -}}
 {{- if .Release.IsUpgrade }}

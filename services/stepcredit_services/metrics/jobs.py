@@ -90,7 +90,8 @@ class JobMetrics(Collector):
                 job = self._store.job(job_id)
                 if job.state in ("running", "succeeded"):
                     page = self._store.series(job_id, "updates", UpdateRecord, job.update - 1, 1)
-                    latest |= {job_id: record for record in page.items}
+                    if page.items:
+                        latest[job_id] = page.items[0]
                     jobs.append(job)
         yield from _progress(jobs)
         yield from _last_updates(latest)
