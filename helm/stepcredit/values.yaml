@@ -18,11 +18,14 @@ hub:
   token: ""
   existingSecret: ""  # With the key token.
 
-# What a job may name, beyond the built-in environments and credit methods.
+# What a job may name.
 allow:
-  code: []  # module:Name, and the names of plug-ins.
-  models: []  # Folders, and patterns such as Qwen/*. Empty is any model.
+  code: []  # module:Name
   data: []  # URLs, and folders in the image. The volumes under `data` are allowed already.
+  # Empty lists admit any model, and whatever is installed in the image.
+  models: []  # Folders, and patterns such as Qwen/*.
+  envs: []
+  methods: []
 
 # Secrets that a job may name as {secret: NAME}. Only Ray's workers get them.
 #   JUDGE_API_KEY: {name: judge, key: api-key}

@@ -12,7 +12,13 @@ CHART = ROOT / "helm" / "stepcredit"
 EVERYTHING = {
     "imagePullSecrets": [{"name": "pull"}],
     "hub": {"token": "hf_sesame"},
-    "allow": {"code": ["my_envs:Shop"], "data": ["https://tasks.example"], "models": ["Qwen/*"]},
+    "allow": {
+        "code": ["my_envs:Shop"],
+        "data": ["https://tasks.example"],
+        "models": ["Qwen/*"],
+        "envs": ["errand"],
+        "methods": ["grpo"],
+    },
     "jobSecrets": {"JUDGE_KEY": {"name": "judge", "key": "api-key"}},
     "data": {"tasks": {"persistentVolumeClaim": {"claimName": "tasks"}}},
     "modelCache": {"enabled": True, "volume": {"storageClass": "shared"}},

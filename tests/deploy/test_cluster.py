@@ -1,6 +1,7 @@
 """One job, on the processes that an installed chart describes, under a real Prometheus."""
 
 import contextlib
+import importlib.util
 import math
 import re
 import shutil
@@ -32,7 +33,9 @@ UPDATES = 3
 def values():
     """Pods share this machine's ports and memory."""
     small = {"object-store-memory": "100000000", "min-worker-port": "0", "max-worker-port": "0"}
-    head = small | {name: str(free_port()) for name in ("port", "ray-client-server-port")}
+    head = small | {"port": str(free_port())}
+    if importlib.util.find_spec("grpc"):  # Then Ray also starts a server for Ray Client.
+        head["ray-client-server-port"] = str(free_port())
     worker = {"startParams": small | {"node-manager-port": str(free_port())}}
     return {
         "allow": {"code": [ENV]},
@@ -188,6 +191,10 @@ def test_panels_show_the_records_figures(run):
     assert shown("Tokens saved by sharing") == pytest.approx([learner, sampler], rel=0.02)
     assert shown("Success") == [run.updates[-1].success_rate, run.job.evals[-1].success_rate]
     assert shown("Gate share")[0] == run.updates[-1].step_credit_share
+    phases = total(
+        lambda r: r.seconds.rollout + r.seconds.credit + r.seconds.learn + r.seconds.sync
+    )
+    assert sum(shown("Time by phase")) == pytest.approx(phases / UPDATES, rel=0.02)
     assert shown("Jobs") == [1]
 
 

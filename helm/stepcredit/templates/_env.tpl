@@ -73,14 +73,14 @@
 {{- end }}
 
 {{- define "stepcredit.allowEnv" -}}
-{{- $data := .Values.allow.data }}
+{{- $allow := deepCopy .Values.allow }}
 {{- range $name, $_ := .Values.data }}
-{{- $data = append $data (printf "/data/%s" $name) }}
+{{- $_ := set $allow "data" (append $allow.data (printf "/data/%s" $name)) }}
 {{- end -}}
-- {name: STEPCREDIT_ALLOW_CODE, value: {{ toJson .Values.allow.code | quote }}}
-- {name: STEPCREDIT_ALLOW_DATA, value: {{ toJson $data | quote }}}
-- {name: STEPCREDIT_ALLOW_MODELS, value: {{ toJson .Values.allow.models | quote }}}
 - {name: STEPCREDIT_ALLOW_SECRETS, value: {{ keys .Values.jobSecrets | sortAlpha | toJson | quote }}}
+{{- range $kind, $names := $allow }}
+- {name: STEPCREDIT_ALLOW_{{ upper $kind }}, value: {{ toJson $names | quote }}}
+{{- end }}
 {{- end }}
 
 {{/* For the pods that run models and environments. They get neither the API's token nor Redis. */}}

@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
-from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -17,9 +16,9 @@ from prometheus_client.registry import Collector
 from stepcredit_actors.store import keys
 from stepcredit_actors.store.jobs import RunStore, UnknownJob
 from stepcredit_protocol.records import (
+    STATES,
     EpisodeCounts,
     JobRecord,
-    JobState,
     Seconds,
     TokenCounts,
     UpdateRecord,
@@ -28,15 +27,17 @@ from stepcredit_protocol.records import (
 LINGER_SECONDS = 120
 """A job that succeeded stays this long, so that a scrape sees its last update and evaluation."""
 
+_PHASES = [name for name in Seconds.model_fields if name != "wall"]
 _TOTALS = {
     "updates": ("updates", "Finished updates"),
+    "update_seconds": ("seconds:wall", "The time that those updates took"),
     "steps": ("steps", "Steps played for training"),
     "sampler_requests": ("sampler:requests", "Replies that the inference actors gave"),
 }
 _SPLIT_TOTALS = [
     ("episodes", "Training episodes", "kind", list(EpisodeCounts.model_fields)),
     ("tokens", "The learners' tokens", "kind", list(TokenCounts.model_fields)),
-    ("seconds", "Time spent in each phase of an update", "phase", list(Seconds.model_fields)),
+    ("seconds", "Time spent in each phase of an update", "phase", _PHASES),
     ("crashes", "Attempts that ended in a crash", "role", list(keys.CRASH_ROLES)),
 ]
 _SAMPLER_TOKENS = ("prompt", "cached", "reply")
@@ -79,7 +80,7 @@ class JobMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         states = self._store.counters(keys.STATES)
         counts = _gauge("jobs", "Jobs in each state", "state")
-        for state in get_args(JobState):
+        for state in STATES:
             counts.add_metric([state], states.get(state, 0))
         yield counts
         yield from _totals(self._store.counters(keys.TOTALS))
@@ -129,8 +130,9 @@ def _progress(jobs: Sequence[JobRecord]) -> Iterator[Metric]:
         spec = job.spec
         about = [spec.name or "", spec.model.name, spec.env.name, spec.credit.method]
         info.add_metric([job.id, *about], 1)
-        done.add_metric([job.id], job.update)
-        planned.add_metric([job.id], spec.train.updates)
+        if job.source is None:  # Otherwise it only evaluates.
+            done.add_metric([job.id], job.update)
+            planned.add_metric([job.id], spec.train.updates)
         for split, last in {record.split: record for record in job.evals}.items():
             evals.add_metric([job.id, split], last.success_rate)
     yield from (info, done, planned, evals)
