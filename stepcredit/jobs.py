@@ -28,19 +28,9 @@ def resolve_job(document: object) -> JobSpec:
     job = validate(JobSpec, document)
     env_reference(job.env.name)
     compile_template(job.agent)
-    _refuse_unavailable(job)
     resolved = job.model_dump()
     resolved["name"] = job.name or job.env.name
     resolved["agent"]["history_content"] = job.agent.shown_history
     resolved["train"]["learning_rate"] = job.learning_rate
     resolved["credit"] |= resolve_options(job.credit.method, job.credit.options, "credit")
     return validate(JobSpec, resolved)
-
-
-def _refuse_unavailable(job: JobSpec) -> None:
-    resources = job.resources
-    if resources.engine == "vllm":
-        raise InputError("resources.engine: this release has no vLLM engine. Use transformers.")
-    for key in ("learners", "tensor_parallel"):
-        if getattr(resources, key) > 1:
-            raise InputError(f"resources.{key}: this release does not shard a model. Use 1.")

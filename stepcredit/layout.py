@@ -1,6 +1,7 @@
 """What a job reserves of a cluster, and which of its processes share a node. Imports no Ray."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepcredit_protocol.capacity import Capacity
@@ -37,6 +38,12 @@ class Layout:
     def gpus(self) -> int:
         return sum(bundle.gpus for bundle in self.bundles)
 
+    def shared_gpu(self, process: Process) -> tuple[int, int] | None:
+        """For a learner on a replica's GPU: that replica, and which of its GPUs."""
+        bundle = self.bundles[self.bundle_of(process)]
+        place = bundle.processes.index(process)
+        return (bundle.processes[0][1], place - 1) if bundle.gpus and place else None
+
     def bundle_of(self, process: Process) -> int:
         return next(i for i, bundle in enumerate(self.bundles) if process in bundle.processes)
 
@@ -57,6 +64,17 @@ def lay_out(job: JobSpec, capacity: Capacity) -> Layout:
             f"on one node, and the largest node has {capacity.node_cpus:g}."
         )
     return Layout(tuple(bundles))
+
+
+def threads_of(process: Process, on_node: Sequence[Bundle], job: JobSpec) -> int:
+    """A model process's share of the cores that the job has reserved on its node.
+
+    Learners and replicas that take turns use the same cores, as they use the same GPUs.
+    """
+    take_turns = job.resources.colocate and job.rollout.max_staleness == 0
+    rivals = {process[0]} if take_turns else {LEARNER, REPLICA}
+    sharers = sum(role in rivals for bundle in on_node for role, _ in bundle.processes)
+    return max(1, round(sum(bundle.cpus for bundle in on_node)) // sharers)
 
 
 def _cpus(wanted: ResourceSpec, processes: int, capacity: Capacity) -> float:

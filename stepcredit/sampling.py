@@ -3,8 +3,12 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from stepcredit.images import Image
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Tokens = tuple[int, ...]
 
@@ -76,8 +80,9 @@ class Weights:
     """The trained parameters after `version` updates."""
 
     version: int
-    data: bytes = field(repr=False)
-    """A safetensors file."""
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = field(repr=False)
+    bits: "NDArray[Any]" = field(repr=False, compare=False)
+    """All values in a row: float32 as int32, or bfloat16 as int16. Ray shares it without a copy."""
     fingerprint: str
 
 

@@ -3,9 +3,12 @@
 import asyncio
 
 import numpy as np
+import pytest
 import torch
 
 from stepcredit.sampling import CreditedStep, Request, Sample
+
+needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
 
 def naive_scores(model, sample, temperature=1.0):

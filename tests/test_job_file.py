@@ -91,7 +91,7 @@ def test_scalars_are_what_they_look_like():
         ("credit: {method: gated_bepo}", "Did you mean 'gated-bepo'"),
         ("credit: {gama: 0.9}", r"credit\.gama.*'gamma'"),
         ("rollout: {top_p: 0.9}", "top_p is not supported"),
-        ("resources: {learners: 2}", r"resources\.learners"),
+        ("resources: {engine: transformers, tensor_parallel: 2}", "needs the engine vllm"),
         ("seed: 1\nseed: 2", "line 4.*'seed' appears twice"),
         ("train: {updates: 3", "line 3: not valid YAML"),
         ("name: !!python/object/apply:os.getcwd []", "not valid YAML"),

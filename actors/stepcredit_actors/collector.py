@@ -44,7 +44,11 @@ class Collector:
         return await asyncio.gather(*map(self._play, assignments))
 
     async def close(self) -> None:
-        await asyncio.gather(*(answer(ROLE, w.actor.close.remote()) for w in self._workers))
+        """Close every worker's environments, even if one of them fails to."""
+        closing = (answer(ROLE, worker.actor.close.remote()) for worker in self._workers)
+        for result in await asyncio.gather(*closing, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
 
     async def _play(self, assignment: Assignment) -> Outcome:
         async with self._seats:

@@ -1,5 +1,6 @@
 """The environment worker: plays episodes, asking the inference actors for replies."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +9,15 @@ from stepcredit.sampling import Reply, Request
 from stepcredit.schedule import Survey
 from stepcredit_actors.calls import answer
 from stepcredit_actors.process import prepare_process
+from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
 
 
 class EnvWorker:
+    def __init__(self) -> None:
+        self._episodes: set[asyncio.Task[Outcome]] = set()
+        self._closed = False
+
     async def start(self, job: JobSpec, replicas: Sequence[Any]) -> None:
         prepare_process()
         from stepcredit.agent.player import Player
@@ -29,7 +35,17 @@ class EnvWorker:
             reply: Reply = await answer("inference actor", replica.generate.remote(request))
             return reply
 
-        return await self._player.play(assignment, generate, isolated=isolated)
+        if self._closed:
+            raise StepcreditError("The job has ended.")
+        episode = asyncio.create_task(self._player.play(assignment, generate, isolated=isolated))
+        self._episodes.add(episode)
+        episode.add_done_callback(self._episodes.discard)
+        return await episode
 
     async def close(self) -> None:
-        await self._player.close()
+        """An episode that is cancelled closes its own environment."""
+        self._closed = True
+        for episode in self._episodes:
+            episode.cancel()
+        closing = [self._player.close()] if hasattr(self, "_player") else []
+        await asyncio.gather(asyncio.gather(*self._episodes, return_exceptions=True), *closing)

@@ -1,24 +1,31 @@
 """The inference actor: one replica of the sampler."""
 
-from stepcredit.inference.engine import Engine
+import os
+
+from stepcredit.inference.engine import start_engine
 from stepcredit.inference.usage import Usage
 from stepcredit.sampling import Reply, Request, Weights
-from stepcredit_actors.process import prepare_process
+from stepcredit_actors.process import VISIBLE_GPUS, prepare_process
 from stepcredit_protocol.job import JobSpec
 
 
 class InferenceActor:
-    async def start(self, job: JobSpec) -> None:
-        prepare_process(sharers=job.resources.inference + (job.rollout.max_staleness > 0))
-        from stepcredit.inference.transformers_engine import TransformersEngine
+    async def gpus(self) -> list[str]:
+        """The devices that Ray gave this replica, for the learners that share them."""
+        return os.environ[VISIBLE_GPUS].split(",")
 
-        self._engine: Engine = TransformersEngine(job)
+    async def start(self, job: JobSpec, threads: int, shares_gpu: bool) -> None:
+        prepare_process(threads=threads)
+        self._engine = start_engine(job, shares_gpu)
 
     async def generate(self, request: Request) -> Reply:
         return await self._engine.generate(request)
 
     async def usage(self) -> Usage:
         return self._engine.usage()
+
+    async def sleep(self) -> None:
+        await self._engine.sleep()
 
     async def load(self, weights: Weights) -> str:
         return await self._engine.load(weights)

@@ -1,39 +1,65 @@
-"""The learner actor."""
+"""The learner actor: one rank."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import ray
 
 from stepcredit.learning.report import LearnReport
 from stepcredit.sampling import CreditedStep, Weights
 from stepcredit.storage import reading_folder, writing_folder
-from stepcredit_actors.process import prepare_process
+from stepcredit_actors.process import VISIBLE_GPUS, prepare_process
 from stepcredit_protocol.job import JobSpec
 
 
 class LearnerActor:
-    def start(self, job: JobSpec, checkpoint: str | None) -> str | None:
+    def prepare(self, threads: int, gpu: str | None) -> None:
+        """`gpu` is a replica's device, if this learner shares one."""
+        if gpu is not None:
+            os.environ[VISIBLE_GPUS] = gpu
+        prepare_process(threads=threads)
+
+    def open_meeting(self) -> tuple[str, int]:
+        from stepcredit.learning.sharding import open_meeting
+
+        address, self._meeting = open_meeting(ray.util.get_node_ip_address())
+        return address
+
+    def start(
+        self, job: JobSpec, checkpoint: str | None, rank: int, meeting: tuple[str, int] | None
+    ) -> str | None:
         """Returns why the model cannot run as a prefix tree, if it cannot."""
-        prepare_process(sharers=1 + job.resources.inference * (job.rollout.max_staleness > 0))
         from stepcredit.learning.checkpoint import load_checkpoint
         from stepcredit.learning.learner import Learner
 
-        self._learner = Learner(job)
+        ranks = None
+        if meeting is not None:
+            from stepcredit.learning.sharding import ShardedRanks
+
+            ranks = ShardedRanks(rank, job.resources.learners, meeting)
+        self._learner = Learner(job, ranks)
         if checkpoint is not None:
             with reading_folder(checkpoint) as folder:
                 load_checkpoint(self._learner, folder)
         return self._learner.why_no_trees
 
     def update(self, episodes: Sequence[Sequence[CreditedStep]]) -> LearnReport:
-        return self._learner.update(episodes)
+        import torch
+
+        report = self._learner.update(episodes)
+        if not torch.cuda.is_available():
+            return report
+        peak = torch.cuda.max_memory_reserved()
+        torch.cuda.empty_cache()  # A replica on this GPU is about to wake.
+        torch.cuda.reset_peak_memory_stats()
+        return replace(report, gpu_bytes=peak)
 
     @ray.method(num_returns=2)
-    def weights(self) -> tuple[str, Weights]:
+    def weights(self) -> tuple[str | None, Weights | None]:
         """Two results, so that the weights go to the samplers without passing the trainer."""
-        from stepcredit.models.weights import pack_weights
-
-        weights = pack_weights(self._learner.policy, self._learner.version)
-        return weights.fingerprint, weights
+        weights = self._learner.weights()
+        return weights.fingerprint if weights else None, weights
 
     def checkpoint(self, url: str) -> None:
         from stepcredit.learning.checkpoint import save_checkpoint
@@ -44,6 +70,7 @@ class LearnerActor:
     def export(self, url: str) -> None:
         from stepcredit.agent.chat import Chat
 
-        with writing_folder(url) as folder:
-            self._learner.policy.export(folder)
-            Chat(self._learner.job.model).save(folder)
+        if (policy := self._learner.whole_policy()) is not None:
+            with writing_folder(url) as folder:
+                policy.export(folder)
+                Chat(self._learner.job.model).save(folder)

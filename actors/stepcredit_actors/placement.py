@@ -4,10 +4,10 @@ import asyncio
 from typing import Any
 
 import ray
-from ray.util.placement_group import placement_group
+from ray.util.placement_group import placement_group, placement_group_table
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from stepcredit.layout import LEARNER, REPLICA, Bundle, Process, lay_out
+from stepcredit.layout import LEARNER, REPLICA, Bundle, Process, lay_out, threads_of
 from stepcredit_actors.calls import RoleLost
 from stepcredit_protocol.capacity import Capacity
 from stepcredit_protocol.job import JobSpec
@@ -27,6 +27,7 @@ class Placement:
     """While the group is pending, its demand drives Ray's autoscaler."""
 
     def __init__(self, job: JobSpec, capacity: Capacity) -> None:
+        self._job = job
         self.layout = lay_out(job, capacity)
         self._group = placement_group([_resources(bundle) for bundle in self.layout.bundles])
 
@@ -36,6 +37,12 @@ class Placement:
                 f"Ray found no room for {self.layout.cpus:g} CPUs and {self.layout.gpus} GPUs "
                 f"in {PLACEMENT_SECONDS // 60} minutes."
             )
+
+    def threads(self, process: Process) -> int:
+        nodes = placement_group_table(self._group)["bundles_to_node_id"]
+        here = nodes[self.layout.bundle_of(process)]
+        neighbours = [bundle for i, bundle in enumerate(self.layout.bundles) if nodes[i] == here]
+        return threads_of(process, neighbours, self._job)
 
     def spawn(self, actor: type, process: Process, **options: Any) -> Any:
         number = self.layout.bundle_of(process)

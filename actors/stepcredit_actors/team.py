@@ -14,11 +14,13 @@ from stepcredit_actors.calls import answer
 from stepcredit_actors.collector import Collector
 from stepcredit_actors.graph_builder import GraphBuilder
 from stepcredit_actors.inference import InferenceActor
-from stepcredit_actors.learner import LearnerActor
+from stepcredit_actors.learner_group import LearnerGroup
 from stepcredit_actors.placement import Placement
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.records import EvalRecord, SamplerCounts
+
+SAMPLER = "inference actor"
 
 
 class Team:
@@ -26,13 +28,17 @@ class Team:
 
     def __init__(self, job: JobSpec, placement: Placement) -> None:
         self._job = job
-        self._learner = placement.spawn(LearnerActor, (LEARNER, 0))
+        self._placement = placement
         self._builder = placement.spawn(GraphBuilder, (BUILDER, 0))
         self._replicas = [
             placement.spawn(InferenceActor, (REPLICA, number), max_concurrency=100_000)
             for number in range(job.resources.inference)
         ]
+        self._learners = LearnerGroup(job, placement)
         self._collector = Collector(job, placement, self._replicas)
+        shared = (placement.layout.shared_gpu((LEARNER, n)) for n in range(job.resources.learners))
+        self._hosts = {found[0] for found in shared if found}
+        """The replicas that have a learner on their GPUs."""
 
     async def survey(self) -> Survey:
         """Check the environment and its prompts, which needs no weights."""
@@ -40,12 +46,21 @@ class Team:
 
     async def start(self, checkpoint: str | None) -> str | None:
         """Load the models. Returns why they cannot share prefixes, if they cannot."""
-        why_no_trees, *_ = await asyncio.gather(
-            answer("learner", self._learner.start.remote(self._job, checkpoint)),
+        learners = asyncio.create_task(self._learners.start(checkpoint, self._replicas))
+
+        async def start_replica(number: int) -> None:
+            if number in self._hosts:
+                await learners  # vLLM measures free memory, which must not change meanwhile.
+            threads = self._placement.threads((REPLICA, number))
+            replica = self._replicas[number]
+            await answer(SAMPLER, replica.start.remote(self._job, threads, number in self._hosts))
+
+        await asyncio.gather(
+            learners,
             answer("graph builder", self._builder.start.remote(self._job)),
-            *(answer("inference actor", r.start.remote(self._job)) for r in self._replicas),
+            *map(start_replica, range(len(self._replicas))),
         )
-        return None if why_no_trees is None else str(why_no_trees)
+        return learners.result()
 
     async def collect(self, assignments: Sequence[Assignment]) -> list[Outcome]:
         return await self._collector.collect(assignments)
@@ -64,14 +79,15 @@ class Team:
         return record
 
     async def learn(self, steps: Any) -> LearnReport:
-        report: LearnReport = await answer("learner", self._learner.update.remote(steps))
-        return report
+        if self._job.rollout.max_staleness == 0:
+            sleeping = (self._replicas[number].sleep.remote() for number in self._hosts)
+            await asyncio.gather(*(answer(SAMPLER, pending) for pending in sleeping))
+        return await self._learners.update(steps)
 
     async def sync(self) -> None:
         """Hand the learner's weights to every replica, and check that they arrived."""
-        fingerprint, weights = self._learner.weights.remote()
-        expected = await answer("learner", fingerprint)
-        loading = [answer("inference actor", r.load.remote(weights)) for r in self._replicas]
+        expected, weights = await self._learners.weights()
+        loading = [answer(SAMPLER, replica.load.remote(weights)) for replica in self._replicas]
         for number, found in enumerate(await asyncio.gather(*loading)):
             if found != expected:
                 raise StepcreditError(
@@ -81,15 +97,15 @@ class Team:
 
     async def usage(self) -> tuple[SamplerCounts, int | None]:
         """What the replicas did since the last call, and the GPU memory of the fullest."""
-        asked = (answer("inference actor", replica.usage.remote()) for replica in self._replicas)
+        asked = (answer(SAMPLER, replica.usage.remote()) for replica in self._replicas)
         usages: list[Usage] = await asyncio.gather(*asked)
         return combined(usages)
 
     async def checkpoint(self, url: str) -> None:
-        await answer("learner", self._learner.checkpoint.remote(url))
+        await self._learners.checkpoint(url)
 
     async def export(self, url: str) -> None:
-        await answer("learner", self._learner.export.remote(url))
+        await self._learners.export(url)
 
     async def close(self) -> None:
         await self._collector.close()

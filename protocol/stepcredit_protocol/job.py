@@ -117,6 +117,7 @@ class TrainSpec(Section):
     epochs: PositiveInt = 1
     share_prefixes: bool = True
     pack_tokens: PositiveInt = 1024
+    activation_checkpointing: bool = False
     checkpoint_every: NonNegativeInt = 20
     keep_checkpoints: PositiveInt = 2
 
@@ -144,6 +145,12 @@ class ResourceSpec(Section):
     colocate: bool = True
     cpus: PositiveFloat | None = None
     cache_mb: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _tensor_parallel_needs_vllm(self) -> Self:
+        if self.tensor_parallel > 1 and self.engine == "transformers":
+            raise ValueError("tensor_parallel above 1 needs the engine vllm")
+        return self
 
 
 class JobSpec(Section):

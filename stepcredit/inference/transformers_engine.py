@@ -68,6 +68,10 @@ class TransformersEngine:
             self.version = weights.version
             return fingerprint
 
+    async def sleep(self) -> None:
+        """The weights and the cache stay. Only what the passes used goes back."""
+        torch.cuda.empty_cache()
+
     def usage(self) -> Usage:
         usage, self._usage = self._usage, Usage()
         if self.policy.device.type == "cuda":

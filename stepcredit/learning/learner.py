@@ -1,7 +1,7 @@
 """One update: from credited episodes to the next version of the weights."""
 
+import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -9,15 +9,19 @@ import torch
 from torch import Tensor
 
 from stepcredit.learning.loss import Targets, ppo_loss
-from stepcredit.learning.packing import Pack, minibatches, pack_steps
+from stepcredit.learning.packing import Pack, cut_steps, make_pack, minibatches
+from stepcredit.learning.ranks import Ranks
 from stepcredit.learning.report import LearnReport
-from stepcredit.learning.scoring import score
+from stepcredit.learning.scoring import Scores, score
 from stepcredit.models.policy import Policy
 from stepcredit.models.probe import why_no_trees
-from stepcredit.sampling import CreditedStep
+from stepcredit.models.weights import assign, pack_weights
+from stepcredit.sampling import CreditedStep, Reply, Sample, Weights
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.records import TokenCounts
+
+_FILLER = CreditedStep(Sample((0,), Reply((0,), (0.0,), 0), choices=((0,), (1,))), 0.0)
 
 
 @dataclass(slots=True)
@@ -25,8 +29,18 @@ class _Work:
     """A pack, and its targets once the old log-probabilities are known."""
 
     pack: Pack
+    counts: bool
+    """False for a filler, which a rank with nothing to do runs to keep step with the others."""
     reference: Tensor | None
     targets: Targets | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _MiniBatch:
+    work: list[_Work]
+    """This rank's."""
+    tokens: int
+    """Those with a loss, on all ranks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,63 +53,97 @@ class _StepFigures:
 
 
 class Learner:
-    def __init__(self, job: JobSpec) -> None:
+    """Every rank gets the same calls with the same arguments, and picks its own packs."""
+
+    def __init__(self, job: JobSpec, ranks: Ranks | None = None) -> None:
         self.job = job
+        self.ranks = ranks or Ranks()
         self.version = 0
-        self.policy = Policy(job.model, seed=job.seed, master_weights=True)
+        sharded = self.ranks.count > 1
+        self.policy = Policy(job.model, seed=job.seed, master_weights=True, on_host=sharded)
         self.why_no_trees = why_no_trees(self.policy)
+        if job.train.activation_checkpointing:
+            self.policy.checkpoint_activations()
+        self.ranks.shard(self.policy)
         self.optimizer = torch.optim.AdamW(
             self.policy.trainable().values(),
             lr=job.learning_rate,
             weight_decay=job.train.weight_decay,
             fused=True,
         )
-        # With LoRA, the reference model is this one with its adapter switched off.
-        needs_copy = job.train.kl > 0 and self.policy.adapter is None
-        self._reference = Policy(job.model) if needs_copy else self.policy
+        self._reference = self.policy  # With LoRA, it is this one with its adapter switched off.
+        if job.train.kl > 0 and self.policy.adapter is None:
+            self._reference = Policy(job.model, on_host=sharded)
+            self.ranks.shard(self._reference)
 
     def update(self, episodes: Sequence[Sequence[CreditedStep]]) -> LearnReport:
         settings = self.job.train
         staleness = self._staleness(episodes)
-        trees = settings.share_prefixes and self.why_no_trees is None
-        batches = [
-            [_Work(pack, self._reference_logprobs(pack)) for pack in packs]
-            for steps in minibatches(episodes, settings.minibatch_steps)
-            if (packs := pack_steps(steps, settings.pack_tokens, trees=trees))
-        ]
+        parts = map(self._prepare, minibatches(episodes, settings.minibatch_steps))
+        batches = [batch for batch in parts if batch.tokens]
         # The first mini-batch meets the old weights anyway. The others need a pass of their own.
         with torch.no_grad():
-            for work in (work for batch in batches[1:] for work in batch):
-                old = score(self.policy, work.pack, self.job.rollout.temperature).logprobs
-                work.targets = self._targets(work, old)
+            for work in (work for batch in batches[1:] for work in batch.work):
+                work.targets = self._targets(work, self._score(self.policy, work.pack).logprobs)
         figures = [self._optimise(batch) for _ in range(settings.epochs) for batch in batches]
         self.version += 1
-        return self._report([work for batch in batches for work in batch], figures, staleness)
+        done = [work for batch in batches for work in batch.work if work.counts]
+        return self._report(done, figures, staleness)
 
-    def _optimise(self, batch: list[_Work]) -> _StepFigures:
-        self.optimizer.zero_grad()
-        count = sum(len(work.pack.nodes) for work in batch)
+    def weights(self) -> Weights | None:
+        """For the samplers, on rank 0."""
+        whole = self.ranks.gather(self.policy)
+        return None if whole is None else pack_weights(self.policy, self.version, whole)
+
+    def whole_policy(self) -> Policy | None:
+        """The policy in one piece, on rank 0."""
+        if self.ranks.count == 1:
+            return self.policy
+        if (whole := self.ranks.gather(self.policy)) is None:
+            return None
+        policy = Policy(self.job.model, master_weights=True, on_host=True)
+        assign(policy, whole)
+        return policy
+
+    def _prepare(self, steps: Sequence[CreditedStep]) -> _MiniBatch:
+        settings, ranks = self.job.train, self.ranks
+        trees = settings.share_prefixes and self.why_no_trees is None
+        parts = cut_steps(steps, settings.pack_tokens, trees=trees, ranks=ranks.count)
+        own = parts[ranks.rank :: ranks.count]
+        fillers = cut_steps([_FILLER], 1, trees=trees) * (
+            math.ceil(len(parts) / ranks.count) - len(own)
+        )
+        packs = [make_pack(rows, trees=trees) for rows in own + fillers]
+        work = [_Work(p, i < len(own), self._reference_logprobs(p)) for i, p in enumerate(packs)]
+        return _MiniBatch(work, sum(len(row.decisions) for rows in parts for row in rows))
+
+    def _optimise(self, batch: _MiniBatch) -> _StepFigures:
         sums = torch.zeros(4, device=self.policy.device)
-        for work in batch:
-            scores = score(self.policy, work.pack, self.job.rollout.temperature)
+        for work in batch.work:
+            scores = self._score(self.policy, work.pack)
             work.targets = work.targets or self._targets(work, scores.logprobs.detach())
             losses = ppo_loss(scores, work.targets, self.job.train)
-            (losses.total.sum() / count).backward()
-            sums += (
-                torch.stack([losses.total, scores.entropy, losses.kl, losses.clipped])
-                .sum(1)
-                .detach()
-            )
-        parameters = self.policy.trainable().values()
-        norm = torch.nn.utils.clip_grad_norm_(parameters, self.job.train.max_grad_norm)
-        if not norm.isfinite():
+            # The ranks' gradients are averaged, and their sum is wanted.
+            (losses.total.sum() * work.counts * self.ranks.count / batch.tokens).backward()
+            terms = torch.stack([losses.total, scores.entropy, losses.kl, losses.clipped])
+            sums += terms.detach().sum(1) * work.counts
+        norm = self.ranks.clip(self.policy.trainable().values(), self.job.train.max_grad_norm)
+        if not math.isfinite(norm):
             raise StepcreditError(
                 f"The gradient of update {self.version + 1} is not finite. "
                 "Lower train.learning_rate, or set model.dtype to float32."
             )
         self.optimizer.step()
-        loss, entropy, kl, clip_share = (sums / count).tolist()
-        return _StepFigures(loss, entropy, kl, clip_share, float(norm))
+        self.optimizer.zero_grad()
+        loss, entropy, kl, clip_share = (self.ranks.total(sums) / batch.tokens).tolist()
+        return _StepFigures(loss, entropy, kl, clip_share, norm)
+
+    def _score(self, policy: Policy, pack: Pack) -> Scores:
+        def forward() -> Tensor:
+            scores = score(policy, pack, self.job.rollout.temperature)
+            return torch.stack([scores.logprobs, scores.entropy])
+
+        return Scores(*self.ranks.run(policy, forward))
 
     def _targets(self, work: _Work, old: Tensor) -> Targets:
         places = [(row.step, d.position) for row in work.pack.rows for d in row.decisions]
@@ -111,9 +159,8 @@ class Learner:
     def _reference_logprobs(self, pack: Pack) -> Tensor | None:
         if self.job.train.kl == 0:
             return None
-        adapter = self._reference.adapter
-        with adapter.disable_adapter() if adapter else nullcontext():
-            return score(self._reference, pack, self.job.rollout.temperature).logprobs
+        with self._reference.without_adapter():
+            return self._score(self._reference, pack).logprobs
 
     def _staleness(self, episodes: Sequence[Sequence[CreditedStep]]) -> int:
         versions = (step.sample.reply.version for episode in episodes for step in episode)
@@ -130,6 +177,15 @@ class Learner:
     ) -> LearnReport:
         targets = [work.targets for work in done if work.targets]
         gaps = [gap for t in targets for gap in (t.old - t.sampled)[~t.stale].abs().tolist()]
+        own = [
+            sum(gaps),
+            len(gaps),
+            sum(len(row.tokens) for work in done for row in work.pack.rows),
+            sum(work.pack.size for work in done),
+            sum(len(work.pack.nodes) for work in done),
+        ]
+        totals = self.ranks.total(torch.tensor(own, dtype=torch.float64, device=self.policy.device))
+        gap, compared, rows, computed, trained = totals.tolist()
         figures = figures or [_StepFigures(0, 0, 0, 0, 0)]  # No step offered a choice.
         return LearnReport(
             loss=fmean(step.loss for step in figures),
@@ -137,11 +193,7 @@ class Learner:
             entropy=fmean(step.entropy for step in figures),
             kl=fmean(step.kl for step in figures) if self.job.train.kl else None,
             clip_share=fmean(step.clip_share for step in figures),
-            logprob_gap=fmean(gaps) if gaps else None,
+            logprob_gap=gap / compared if compared else None,
             staleness=staleness,
-            tokens=TokenCounts(
-                rows=sum(len(row.tokens) for work in done for row in work.pack.rows),
-                computed=sum(work.pack.size for work in done),
-                trained=sum(len(work.pack.nodes) for work in done),
-            ),
+            tokens=TokenCounts(rows=rows, computed=computed, trained=trained),
         )

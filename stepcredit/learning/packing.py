@@ -1,12 +1,14 @@
 """Cutting an update into mini-batches, and a mini-batch into packs that bound memory."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from stepcredit.models.tree import Indices, PrefixTree, Run
+from stepcredit.models.tree import Indices, PrefixTree, Run, shared_length
 from stepcredit.sampling import CreditedStep, Decision, Tokens
 
 
@@ -48,11 +50,45 @@ def minibatches(episodes: Sequence[Sequence[CreditedStep]], steps: int) -> list[
     return [part for part in parts if part]
 
 
-def pack_steps(steps: Sequence[CreditedStep], limit: int, *, trees: bool) -> list[Pack]:
-    """Packs of at most `limit` tokens, or of the longest row's length if that is more."""
+def cut_steps(
+    steps: Sequence[CreditedStep], limit: int, *, trees: bool, ranks: int = 1
+) -> list[list[Row]]:
+    """The rows of each pack of at most `limit` tokens, or the longest row's if that is more.
+
+    Ranks run their packs in lockstep, so for several there are rounds of about equal packs.
+    """
     rows = [row for step in steps if (row := _row(step))]
-    limit = max([limit, *(len(row.tokens) for row in rows)])
-    return _tree_packs(rows, limit) if trees else _padded_packs(rows, limit)
+    if not rows:
+        return []
+    rows.sort(key=(lambda row: row.tokens) if trees else (lambda row: -len(row.tokens)))
+    lengths = [len(row.tokens) for row in rows]
+    shared = [0, *(shared_length(a.tokens, b.tokens) for a, b in pairwise(rows))] if trees else []
+
+    def starts(limit: int) -> list[int]:
+        found, size = [0], lengths[0]
+        for i in range(1, len(rows)):
+            size += lengths[i] - shared[i] if trees else lengths[found[-1]]
+            if size > limit:
+                found.append(i)
+                size = lengths[i]
+        return found
+
+    limit = max(limit, *lengths)
+    if ranks > 1:
+        packs = math.ceil(len(starts(limit)) / ranks) * ranks
+        limit = bisect_left(range(limit), True, max(lengths), key=lambda n: len(starts(n)) <= packs)
+    return [rows[start:end] for start, end in pairwise([*starts(limit), len(rows)])]
+
+
+def make_pack(rows: list[Row], *, trees: bool) -> Pack:
+    """From one part that `cut_steps` gave."""
+    if trees:
+        tree = PrefixTree()
+        nodes = [tree.add(row.tokens)[row.places] for row in rows]
+        return Pack(rows, tree.runs, np.concatenate(nodes), tree.size)
+    width = len(rows[0].tokens)
+    nodes = [i * width + row.places for i, row in enumerate(rows)]
+    return Pack(rows, None, np.concatenate(nodes), width * len(rows))
 
 
 def _row(step: CreditedStep) -> Row | None:
@@ -61,27 +97,3 @@ def _row(step: CreditedStep) -> Row | None:
         return None
     tokens = step.sample.prompt + step.sample.reply.tokens[: decisions[-1].position]
     return Row(step, tokens, decisions)
-
-
-def _tree_packs(rows: list[Row], limit: int) -> list[Pack]:
-    trees: list[tuple[PrefixTree, list[Row], list[Indices]]] = []
-    for row in sorted(rows, key=lambda row: row.tokens):
-        if not trees or trees[-1][0].size + trees[-1][0].growth(row.tokens) > limit:
-            trees.append((PrefixTree(), [], []))
-        tree, members, nodes = trees[-1]
-        members.append(row)
-        nodes.append(tree.add(row.tokens)[row.places])
-    return [
-        Pack(members, tree.runs, np.concatenate(nodes), tree.size) for tree, members, nodes in trees
-    ]
-
-
-def _padded_packs(rows: list[Row], limit: int) -> list[Pack]:
-    packs = []
-    rows = sorted(rows, key=lambda row: -len(row.tokens))
-    while rows:
-        width = len(rows[0].tokens)
-        members, rows = rows[: limit // width], rows[limit // width :]
-        nodes = np.concatenate([i * width + row.places for i, row in enumerate(members)])
-        packs.append(Pack(members, None, nodes, width * len(members)))
-    return packs

@@ -8,14 +8,11 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from stepcredit.learning.packing import Pack
-from stepcredit.models.head import Head
+from stepcredit.models.head import CHUNK_LOGITS, Head
 from stepcredit.models.policy import Policy
 from stepcredit.models.tree import Indices
 from stepcredit.models.vision import by_key
 from stepcredit.sampling import Tokens
-
-CHUNK_LOGITS = 2**25
-"""The most logits that exist at once. Beyond that, they are recomputed in the backward pass."""
 
 
 @dataclass(frozen=True, slots=True)

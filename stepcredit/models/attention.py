@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-from stepcredit.models.tree import Run, plan_blocks
+from stepcredit.models.tree import Block, Run, plan_blocks
 
 TREE_ATTENTION = "stepcredit_tree"
 
@@ -23,7 +23,7 @@ class TreeAttention:
         self._blocks = plan_blocks(runs, device.type)
         self._keys = torch.as_tensor(np.concatenate([b.keys for b in self._blocks]), device=device)
         self._store = store
-        self._masks: dict[int | None, list[Tensor]] = {}
+        self._masks: dict[int | None, list[Tensor | None]] = {}
 
     def __call__(
         self,
@@ -39,36 +39,54 @@ class TreeAttention:
         if self._store is not None:
             key, value = self._store(layer, key, value)
         widths = [len(block.keys) for block in self._blocks]
-        blocks = zip(
-            query.split([len(block.distance) for block in self._blocks], dim=2),
+        if window not in self._masks:
+            self._masks[window] = [_mask(block, window, value) for block in self._blocks]
+        parts = zip(
+            self._blocks,
+            query.split([block.nodes for block in self._blocks], dim=2),
             key.index_select(0, self._keys).split(widths),
             value.index_select(0, self._keys).split(widths),
-            self._masks_for(window, value),
+            self._masks[window],
             strict=True,
         )
-        return torch.cat([_attend_block(q, k, v, mask, scale) for q, k, v, mask in blocks], dim=1)
+        return torch.cat([_attend_block(*part, scale) for part in parts], dim=1)
 
-    def _masks_for(self, window: int | None, like: Tensor) -> list[Tensor]:
-        if window not in self._masks:
-            self._masks[window] = []
-            for block in self._blocks:
-                hidden = (block.distance < 0) | (block.distance >= (window or np.inf))
-                mask = like.new_zeros(hidden.shape)
-                mask.masked_fill_(torch.as_tensor(hidden, device=like.device), -torch.inf)
-                self._masks[window].append(mask[None, None])
-        return self._masks[window]
+
+def _mask(block: Block, window: int | None, like: Tensor) -> Tensor | None:
+    """What is added to a block's scores, or None where plain causal attention is cheaper."""
+    keys, distance = len(block.keys), block.distance
+    if distance is None:
+        if keys <= min(2 * block.nodes, window or keys):
+            return None
+        # With the nodes reversed, distance depends on row + column: one line holds the matrix.
+        distance = np.arange(keys - 1, -block.nodes, -1, dtype=np.int32)
+    hidden = torch.as_tensor((distance < 0) | (distance >= (window or np.inf)), device=like.device)
+    mask = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+    return (mask.unfold(0, keys, 1) if block.distance is None else mask)[None, None]
 
 
 def _attend_block(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None
+    block: Block,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float | None,
 ) -> Tensor:
     key, value = key.transpose(0, 1)[None], value.transpose(0, 1)[None]
     if query.is_cuda:  # CUDA's memory-efficient kernel takes a mask, but no grouped heads.
         repeats = query.shape[1] // key.shape[1]
         key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
-    return nn.functional.scaled_dot_product_attention(
-        query, key, value, mask, scale=scale, enable_gqa=not query.is_cuda
-    ).transpose(1, 2)
+
+    def attend(query: Tensor) -> Tensor:
+        return nn.functional.scaled_dot_product_attention(
+            query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=not key.is_cuda
+        ).transpose(1, 2)
+
+    if mask is None:  # Causal attention wants a query for each key.
+        earlier = len(block.keys) - block.nodes
+        return attend(nn.functional.pad(query, (0, 0, earlier, 0)))[:, earlier:]
+    return attend(query.flip(2)).flip(1) if block.distance is None else attend(query)
 
 
 def _attend(
@@ -76,9 +94,9 @@ def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    _mask: Tensor | None,
+    _unused_mask: Tensor | None,
     *,
-    tree: TreeAttention,
+    tree: Callable[..., Tensor],
     scaling: float | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:

@@ -9,6 +9,9 @@ from transformers import PreTrainedModel
 
 from stepcredit.sampling import Tokens
 
+CHUNK_LOGITS = 2**25
+"""The most logits that a learner holds at once. More are recomputed in the backward pass."""
+
 
 class Head:
     """A model's output layer, with the scaling and capping that its family applies."""

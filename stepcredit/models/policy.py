@@ -1,22 +1,27 @@
 """A loaded language model, and the two ways to run it: as a prefix tree, or as padded rows."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from stepcredit.models.attention import TREE_ATTENTION, KeyStore, TreeAttention
+from stepcredit.models.flex import FlexTreeAttention, flex_works
 from stepcredit.models.head import Head
 from stepcredit.models.hub import model_folder
 from stepcredit.models.image_format import takes_images
 from stepcredit.models.linear import use_onednn
+from stepcredit.models.lora import ADAPTER, add_lora, lora_layers, switched_off
+from stepcredit.models.precision import best_device, compute_dtype
 from stepcredit.models.tree import Run
 from stepcredit.models.vision import Images, Vision
 from stepcredit.sampling import Tokens
@@ -28,26 +33,58 @@ class Policy:
     """A causal language model with its LoRA adapter, if the job has one.
 
     With `master_weights`, what is trained stays in float32 and only the arithmetic is in
-    bfloat16, whose 8 bits of precision would round a small update away.
+    bfloat16, whose 8 bits of precision would round a small update away. `on_host` keeps it out
+    of a GPU, which may have room for only a shard of it.
     """
 
-    def __init__(self, spec: ModelSpec, *, seed: int = 0, master_weights: bool = False) -> None:
+    def __init__(
+        self, spec: ModelSpec, *, seed: int = 0, master_weights: bool = False, on_host: bool = False
+    ) -> None:
         self.spec = spec
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.dtype = _dtype(spec, self.device)
+        self.device = torch.device("cpu") if on_host else best_device()
+        self.dtype = compute_dtype(spec)
         stored = torch.float32 if master_weights and not spec.lora_rank else self.dtype
         self.model = _load(spec.name, stored)
         sees = hasattr(self.model.base_model, "get_image_features")
         self.vision = Vision(self.model, spec) if sees else None
         self.decoder = self.model.get_decoder() if sees else self.model.base_model
-        self.adapter = self._add_lora(spec.lora_rank, seed) if spec.lora_rank else None
+        self.adapter = None
+        if spec.lora_rank:
+            within = self.decoder if sees else None
+            self.adapter = add_lora(self.model, within, spec.lora_rank, seed)
+        self._lora_layers = lora_layers(self.model)
         self.model.to(self.device).eval()  # Dropout would part the learner from the sampler.
-        if self.device.type == "cpu" and self.dtype == torch.float32:
+        if best_device().type == "cpu" and self.dtype == torch.float32:
             use_onednn(self.model)
         self.head = Head(self.model)
+        self.note_parameters()
+
+    def note_parameters(self) -> None:
+        """Call this again if the model's parameters are replaced."""
+        self._trainable = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
 
     def trainable(self) -> dict[str, nn.Parameter]:
-        return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        return self._trainable
+
+    def layers(self) -> list[nn.Module]:
+        return [m for m in self.decoder.modules() if isinstance(m, GradientCheckpointingLayer)]
+
+    def without_adapter(self) -> AbstractContextManager[None]:
+        return switched_off(self._lora_layers)
+
+    def checkpoint_activations(self) -> None:
+        """Keep only each layer's input, and compute the rest again in the backward pass."""
+
+        def forward(plain: Any, *arguments: Any, **options: Any) -> Any:
+            if not torch.is_grad_enabled():
+                return plain(*arguments, **options)
+            contexts = nullcontext(), self._attention(self.decoder.config._attn_implementation)
+            return checkpoint(
+                plain, *arguments, use_reentrant=False, context_fn=lambda: contexts, **options
+            )
+
+        for layer in self.layers():
+            layer.forward = partial(forward, layer.forward)
 
     def autocast(self) -> AbstractContextManager[Any]:
         """The context in which to run the model and its head."""
@@ -57,7 +94,13 @@ class Policy:
         self, runs: Sequence[Run], images: Images, store: KeyStore | None = None
     ) -> Tensor:
         """The [nodes, size] hidden states of the runs' new tokens."""
-        inputs, tree = self.inputs(runs, images), TreeAttention(runs, self.device, store)
+        flex = store is None and self.device.type == "cuda" and self._flex_works()
+        tree = (
+            FlexTreeAttention(runs, self.device)
+            if flex
+            else TreeAttention(runs, self.device, store)
+        )
+        inputs = self.inputs(runs, images)
         with self._attention(TREE_ATTENTION):
             hidden: Tensor = self.decoder(**inputs, use_cache=False, tree=tree).last_hidden_state
         return hidden[0]
@@ -92,24 +135,16 @@ class Policy:
             return
         source = Path(self.spec.name).expanduser()
         base = str(source.resolve()) if source.is_dir() else self.spec.name
-        self.adapter.peft_config["default"].base_model_name_or_path = base
+        self.adapter.peft_config[ADAPTER].base_model_name_or_path = base
         self.adapter.save_pretrained(str(folder), save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # peft's empty model card
 
-    def _add_lora(self, rank: int, seed: int) -> PeftModel:
-        """Put adapters on the decoder's linear layers. The result saves and disables them."""
-        targets: str | list[str] = "all-linear"
-        if self.vision is not None:
-            linear = {layer for layer in self.decoder.modules() if isinstance(layer, nn.Linear)}
-            targets = [name for name, layer in self.model.named_modules() if layer in linear]
-        config = LoraConfig(
-            r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM"
-        )
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            adapter = get_peft_model(self.model, config)
-        assert isinstance(adapter, PeftModel)
-        return adapter
+    def _flex_works(self) -> bool:
+        config = self.decoder.config
+        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        heads = config.num_attention_heads
+        shared = getattr(config, "num_key_value_heads", None) or heads
+        return flex_works(self.device, self.dtype, heads, shared, size)
 
     @contextmanager
     def _attention(self, name: str) -> Iterator[None]:
@@ -119,13 +154,6 @@ class Policy:
             yield
         finally:
             config._attn_implementation = previous
-
-
-def _dtype(spec: ModelSpec, device: torch.device) -> torch.dtype:
-    if spec.dtype == "auto":
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float32
-    return torch.bfloat16 if spec.dtype == "bfloat16" else torch.float32
 
 
 def _load(name: str, dtype: torch.dtype) -> Any:

@@ -1,7 +1,8 @@
 """The layout of one forward pass over a prefix tree.
 
 Each token of the pass is a node that attends to its ancestors. Nodes are laid out in runs, and
-runs are merged into blocks that each get a small mask, so that no mask covers the whole pass.
+short runs are merged into blocks that each get a small mask. A long run is a block of its own and
+needs no mask in memory, so none grows with the square of the pass.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ Indices = NDArray[np.int64]
 # the gathering of each key.
 _CALL_COST = {"cpu": 8_000, "cuda": 50_000}
 _KEY_COST = 8
+
+MAX_MASKED_NODES = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +41,13 @@ class Run:
 class Block:
     """Consecutive nodes of a pass, and the keys that they attend to."""
 
+    nodes: int
     keys: Indices
-    distance: NDArray[np.int32]
-    """[nodes, keys]: how far above the node the key is, or negative if it is no ancestor."""
+    distance: NDArray[np.int32] | None
+    """[nodes, keys]: how far above the node the key is, or negative if it is no ancestor.
+
+    None for a long run, whose keys are its path and whose nodes are the last of them.
+    """
 
 
 def plan_blocks(runs: Sequence[Run], device: str) -> list[Block]:
@@ -55,7 +62,8 @@ def plan_blocks(runs: Sequence[Run], device: str) -> list[Block]:
     for run in runs:
         size, length = len(run.tokens), len(run.path)
         fresh = int(np.count_nonzero(owner[run.path] != len(parts)))
-        if parts and cost(nodes + size, keys + fresh) <= cost(nodes, keys) + cost(size, length):
+        cheaper = cost(nodes + size, keys + fresh) <= cost(nodes, keys) + cost(size, length)
+        if parts and cheaper and nodes + size <= MAX_MASKED_NODES:
             parts[-1].append(run)
             nodes, keys = nodes + size, keys + fresh
         else:
@@ -66,16 +74,19 @@ def plan_blocks(runs: Sequence[Run], device: str) -> list[Block]:
 
 
 def _block(runs: list[Run]) -> Block:
+    nodes = sum(len(run.tokens) for run in runs)
+    if nodes > MAX_MASKED_NODES:
+        return Block(nodes, runs[0].path, None)
     keys = np.sort(np.concatenate([run.path for run in runs]))
     keys = keys[np.diff(keys, prepend=-1) > 0]
-    distance = np.full((sum(len(run.tokens) for run in runs), len(keys)), -1, dtype=np.int32)
+    distance = np.full((nodes, len(keys)), -1, dtype=np.int32)
     row = 0
     for run in runs:
         depth = np.arange(len(run.path), dtype=np.int32)
         columns = np.searchsorted(keys, run.path)
         distance[row : row + len(run.tokens), columns] = depth[run.start :, None] - depth
         row += len(run.tokens)
-    return Block(keys, distance)
+    return Block(nodes, keys, distance)
 
 
 def shared_length(first: Tokens, second: Tokens) -> int:
@@ -92,10 +103,6 @@ class PrefixTree:
         self.size = 0
         self._last: Tokens = ()
         self._path: Indices = np.empty(0, dtype=np.int64)
-
-    def growth(self, sequence: Tokens) -> int:
-        """How many nodes `sequence` would add."""
-        return len(sequence) - shared_length(self._last, sequence)
 
     def add(self, sequence: Tokens) -> Indices:
         """Add `sequence`, and return the node of each of its tokens."""

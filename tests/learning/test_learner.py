@@ -14,10 +14,8 @@ from stepcredit.models.weights import pack_weights
 from stepcredit.sampling import CreditedStep, Reply, Request, Sample
 from stepcredit.storage import writing_folder
 from stepcredit_protocol.errors import StepcreditError
-from tests.naive import as_episodes, branching_requests, naive_scores, sample_all
+from tests.naive import as_episodes, branching_requests, naive_scores, needs_gpu, sample_all
 from tests.support import make_job
-
-needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
 
 def step(engine, learner, requests):
@@ -102,24 +100,24 @@ def test_an_update_without_any_decision_changes_nothing(tiny_model):
     job = make_job(tiny_model)
     samples = sample_all(TransformersEngine(job), [Request((5, 6), 0, 1.0, 4, choices=((7, 2),))])
     learner = Learner(job)
-    before = pack_weights(learner.policy, 0).data
+    before = pack_weights(learner.policy, 0).bits.tobytes()
     assert learner.update(as_episodes(samples)).tokens.trained == 0
     assert learner.update([]).logprob_gap is None
-    assert (learner.version, pack_weights(learner.policy, 0).data) == (2, before)
+    assert (learner.version, pack_weights(learner.policy, 0).bits.tobytes()) == (2, before)
 
 
 def test_a_checkpoint_that_cannot_be_written_is_a_storage_error(tiny_model, tmp_path):
-    (tmp_path / "weights.safetensors").mkdir()
+    (tmp_path / "weights-000.safetensors").mkdir()
     with pytest.raises(OSError, match="Cannot write"), writing_folder(str(tmp_path)) as folder:
         save_checkpoint(Learner(make_job(tiny_model)), folder)
 
 
 def test_a_gradient_that_is_not_finite_stops_before_the_step(tiny_model):
     learner = Learner(make_job(tiny_model))
-    before = pack_weights(learner.policy, 0).data
+    before = pack_weights(learner.policy, 0).bits.tobytes()
     with pytest.raises(StepcreditError, match="not finite"):
         learner.update([[CreditedStep(Sample((5,), Reply((6,), (0.0,), 0)), float("inf"))]])
-    assert pack_weights(learner.policy, 0).data == before
+    assert pack_weights(learner.policy, 0).bits.tobytes() == before
 
 
 @pytest.mark.parametrize("rank", [4, None])

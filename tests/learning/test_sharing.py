@@ -7,7 +7,7 @@ import torch
 from stepcredit.inference.transformers_engine import TransformersEngine
 from stepcredit.learning import scoring
 from stepcredit.learning.learner import Learner
-from stepcredit.learning.packing import minibatches, pack_steps
+from stepcredit.learning.packing import cut_steps, make_pack, minibatches
 from stepcredit.models import tree
 from stepcredit.models.policy import Policy
 from stepcredit.sampling import CreditedStep, Reply, Sample
@@ -147,6 +147,21 @@ def test_no_prompt_token_gets_full_logits(tiny_model, actions, most):
 
 def steps_with(prompts):
     return [CreditedStep(Sample(prompt, Reply((1,), (0.0,), 0)), 1.0) for prompt in prompts]
+
+
+def pack_steps(steps, limit, trees, ranks=1):
+    parts = cut_steps(steps, limit, trees=trees, ranks=ranks)
+    return [make_pack(rows, trees=trees) for rows in parts]
+
+
+@pytest.mark.parametrize("trees", [True, False])
+@pytest.mark.parametrize(("limit", "ranks"), [(10_000, 2), (10_000, 4), (1500, 3), (900, 2)])
+def test_ranks_get_rounds_of_about_equal_packs(trees, limit, ranks):
+    lengths = np.random.default_rng(0).integers(20, 40, 120)
+    steps = steps_with([(7,) * 10 + (i,) * int(n) for i, n in enumerate(lengths)])
+    sizes = [pack.size for pack in pack_steps(steps, limit, trees, ranks)]
+    assert len(sizes) % ranks == 0
+    assert 0.8 * max(sizes) < min(sizes) <= max(sizes) <= limit
 
 
 def test_packs_are_bounded_and_hold_every_step_once():

@@ -1,0 +1,81 @@
+"""All ranks of the learner, called as one."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from stepcredit.layout import LEARNER
+from stepcredit.learning.report import LearnReport
+from stepcredit_actors.calls import RoleLost, answer
+from stepcredit_actors.learner import LearnerActor
+from stepcredit_actors.placement import Placement
+from stepcredit_protocol.job import JobSpec
+
+GRACE_SECONDS = 30
+"""How long Ray gets to notice a rank's death, after another rank has failed because of it."""
+
+
+class LearnerGroup:
+    def __init__(self, job: JobSpec, placement: Placement) -> None:
+        self._job = job
+        self._placement = placement
+        self._ranks = [
+            placement.spawn(LearnerActor, (LEARNER, rank)) for rank in range(job.resources.learners)
+        ]
+
+    async def start(self, checkpoint: str | None, replicas: Sequence[Any]) -> str | None:
+        """Returns why the model cannot share prefixes, if it cannot."""
+
+        async def prepare(rank: int) -> None:
+            gpu = None
+            if shared := self._placement.layout.shared_gpu((LEARNER, rank)):
+                replica, place = shared
+                gpu = (await answer("inference actor", replicas[replica].gpus.remote()))[place]
+            threads = self._placement.threads((LEARNER, rank))
+            await answer(LEARNER, self._ranks[rank].prepare.remote(threads, gpu))
+
+        await asyncio.gather(*map(prepare, range(len(self._ranks))))
+        meeting = None
+        if len(self._ranks) > 1:
+            meeting = await answer(LEARNER, self._ranks[0].open_meeting.remote())
+        reasons: list[str | None] = await _all(
+            actor.start.remote(self._job, checkpoint, rank, meeting)
+            for rank, actor in enumerate(self._ranks)
+        )
+        return reasons[0]
+
+    async def update(self, steps: Any) -> LearnReport:
+        reports: list[LearnReport] = await _all(rank.update.remote(steps) for rank in self._ranks)
+        memory = [report.gpu_bytes for report in reports if report.gpu_bytes is not None]
+        return replace(reports[0], gpu_bytes=max(memory, default=None))
+
+    async def weights(self) -> tuple[str, Any]:
+        """The fingerprint, and a reference to the weights."""
+        results = [rank.weights.remote() for rank in self._ranks]
+        fingerprints = await _all(fingerprint for fingerprint, _ in results)
+        return fingerprints[0], results[0][1]
+
+    async def checkpoint(self, url: str) -> None:
+        await _all(rank.checkpoint.remote(url) for rank in self._ranks)
+
+    async def export(self, url: str) -> None:
+        await _all(rank.export.remote(url) for rank in self._ranks)
+
+
+async def _all(pending: Iterable[Any]) -> list[Any]:
+    """When a rank dies, the others fail too. Its death is the cause, and is worth a retry."""
+    calls = [asyncio.create_task(answer(LEARNER, call)) for call in pending]
+    try:
+        return await asyncio.gather(*calls)
+    except RoleLost:
+        raise
+    except Exception:
+        done, _ = await asyncio.wait(calls, timeout=GRACE_SECONDS)
+        for call in done:
+            if isinstance(lost := call.exception(), RoleLost):
+                raise lost from None
+        raise
+    finally:
+        for call in calls:
+            call.cancel()

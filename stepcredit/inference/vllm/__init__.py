@@ -1,0 +1,1 @@
+"""The engine that runs on vLLM. Only this package imports it."""

@@ -1,0 +1,200 @@
+"""Sampling on vLLM's AsyncLLM, on token ids."""
+
+import asyncio
+import itertools
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stepcredit.inference.usage import Usage
+from stepcredit.inference.vllm.files import WeightFiles
+from stepcredit.inference.vllm.prompts import Prompts
+from stepcredit.inference.vllm.settings import engine_arguments, prepare_environment
+from stepcredit.models.weights import fingerprint, unpack_weights
+from stepcredit.sampling import Reply, Request, Tokens, Weights, forks
+from stepcredit_protocol.errors import InputError, StepcreditError, summarize
+from stepcredit_protocol.job import JobSpec
+
+MAX_ALLOWED = 1024
+"""vLLM's limit on `allowed_token_ids`."""
+REMEMBERED_FORKS = 4096
+
+Scores = tuple[NDArray[np.float64], int]
+"""The logits of a fork's tokens, up to a constant, and how many prompt tokens were cached."""
+
+
+@dataclass
+class _Version:
+    """One set of weights, and the replies that are being sampled with it."""
+
+    number: int
+    lora: Any = None
+    replies: set[asyncio.Task[Reply]] = field(default_factory=set)
+    forks: dict[tuple[Tokens, Tokens], asyncio.Task[Scores]] = field(default_factory=dict)
+
+    async def drained(self) -> None:
+        if self.replies:
+            await asyncio.wait(self.replies)
+
+
+class VllmEngine:
+    def __init__(self, job: JobSpec, shares_gpu: bool = False) -> None:
+        prepare_environment()
+        from vllm import AsyncEngineArgs
+        from vllm.v1.engine.async_llm import AsyncLLM
+
+        arguments = engine_arguments(job, shares_gpu)
+        try:
+            self._llm: Any = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"vLLM does not start with {job.model.name}. {summarize(error)[:500]} The log has "
+                "its own output."
+            ) from error
+        self._has_lora = job.model.lora_rank is not None
+        self._prompts, self._files = Prompts(job.model), WeightFiles(job.model)
+        self._version = _Version(0)
+        self._asleep = False
+        self._entrance = asyncio.Lock()
+        self._serial = itertools.count(1)
+        self._usage = Usage()
+
+    async def generate(self, request: Request) -> Reply:
+        async with self._entrance:
+            version = self._version
+            sample = self._free if request.choices is None else self._choose
+            reply = asyncio.create_task(sample(request, version))
+            version.replies.add(reply)
+            reply.add_done_callback(version.replies.discard)
+        return await reply
+
+    async def load(self, weights: Weights) -> str:
+        tensors = unpack_weights(weights)
+        folder = Path(tempfile.mkdtemp(prefix="stepcredit-weights-"))
+        try:
+            await asyncio.to_thread(self._files.write, tensors, folder)
+            if self._asleep:
+                await self._llm.wake_up()
+                self._asleep = False
+            await (self._swap if self._has_lora else self._reload)(folder, weights.version)
+        finally:
+            shutil.rmtree(folder)
+        return await asyncio.to_thread(fingerprint, tensors)
+
+    async def sleep(self) -> None:
+        await self._version.drained()
+        await self._llm.sleep(level=1)
+        self._asleep = True
+
+    def usage(self) -> Usage:
+        usage, self._usage = self._usage, Usage()
+        if torch.cuda.is_available():  # vLLM's workers are other processes.
+            usage.gpu_bytes = torch.cuda.device_memory_used()
+        return usage
+
+    def close(self) -> None:
+        self._llm.shutdown()
+
+    async def _swap(self, folder: Path, number: int) -> None:
+        """Nothing pauses. Cached keys carry their adapter's name, so a new name finds none."""
+        from vllm.lora.request import LoRARequest
+
+        serial = next(self._serial)
+        lora = LoRARequest(f"adapter-{serial}", serial, str(folder))
+        if not await self._llm.add_lora(lora):
+            raise StepcreditError(f"New weights did not reach the sampler: vLLM refused {number}.")
+        old, self._version = self._version, _Version(number, lora)
+        await old.drained()
+        if old.lora is not None:
+            await self._llm.remove_lora(old.lora.lora_int_id)
+
+    async def _reload(self, folder: Path, number: int) -> None:
+        async with self._entrance:
+            await self._version.drained()
+            await self._llm.pause_generation(mode="wait", clear_cache=True)
+            await self._llm.collective_rpc("reload_from", args=(str(folder),))
+            await self._llm.resume_generation()
+            self._version = _Version(number)
+
+    async def _free(self, request: Request, version: _Version) -> Reply:
+        output = await self._ask(
+            request.prompt,
+            request,
+            version,
+            temperature=request.temperature,
+            seed=request.seed,
+            max_tokens=request.max_tokens,
+            stop_token_ids=list(request.stop),
+            logprobs=0,
+        )
+        tokens, scores = tuple(output.outputs[0].token_ids), output.outputs[0].logprobs
+        logprobs = tuple(found[token].logprob for token, found in zip(tokens, scores, strict=True))
+        cached = output.num_cached_tokens or 0
+        self._usage.count(len(request.prompt), cached, len(tokens), len(version.replies))
+        return Reply(tokens, logprobs, version.number, tokens[-1] in request.stop)
+
+    async def _choose(self, request: Request, version: _Version) -> Reply:
+        """vLLM only scores the forks. Its own `choice` confines text, which is another trie."""
+        candidates, random = list(request.choices or ()), np.random.default_rng(request.seed)
+        branches, cached = forks(candidates), len(request.prompt)
+        logprobs: list[float] = []
+        while (at := len(logprobs)) < len(candidates[0]):
+            logprobs.append(0.0)
+            if allowed := branches.get(prefix := candidates[0][:at]):
+                logits, known = await self._fork(request.prompt + prefix, allowed, request, version)
+                scores = logits / (request.temperature or 1.0)
+                scores -= np.logaddexp.reduce(scores)
+                cumulative = np.exp(scores).cumsum()
+                column = cumulative.searchsorted(random.random() * cumulative[-1], side="right")
+                column = column if request.temperature else scores.argmax()
+                candidates = [choice for choice in candidates if choice[at] == allowed[column]]
+                logprobs[at], cached = float(scores[column]), min(cached, known)
+        self._usage.count(len(request.prompt), cached, len(logprobs), len(version.replies))
+        return Reply(candidates[0], tuple(logprobs), version.number)
+
+    async def _fork(
+        self, tokens: Tokens, allowed: Tokens, request: Request, version: _Version
+    ) -> Scores:
+        """A fork that several episodes reach is scored once."""
+        if known := version.forks.get((tokens, allowed)):
+            return (await asyncio.shield(known))[0], len(tokens)
+        if len(version.forks) == REMEMBERED_FORKS:
+            del version.forks[next(iter(version.forks))]
+        scoring = asyncio.create_task(self._score(tokens, allowed, request, version))
+        version.forks[tokens, allowed] = scoring
+        return await asyncio.shield(scoring)
+
+    async def _score(
+        self, tokens: Tokens, allowed: Tokens, request: Request, version: _Version
+    ) -> Scores:
+        logits, cached = [0.0], len(tokens)
+        for start in range(1, len(allowed), MAX_ALLOWED - 1):
+            # Each part is normalised on its own, so all are measured against the first token.
+            part = [allowed[0], *allowed[start : start + MAX_ALLOWED - 1]]
+            options = {"max_tokens": 1, "allowed_token_ids": part, "logprobs": len(part)}
+            output = await self._ask(tokens, request, version, temperature=1.0, **options)
+            found = output.outputs[0].logprobs[0]
+            logits += [found[token].logprob - found[part[0]].logprob for token in part[1:]]
+            cached = min(cached, output.num_cached_tokens or 0)
+        return np.array(logits), cached
+
+    async def _ask(
+        self, tokens: Tokens, request: Request, version: _Version, **options: Any
+    ) -> Any:
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        sampling = SamplingParams(
+            ignore_eos=True, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY, **options
+        )
+        prompt, name = self._prompts.build(tokens, request.images), str(next(self._serial))
+        outputs = self._llm.generate(prompt, sampling, name, lora_request=version.lora)
+        output = [output async for output in outputs][-1]
+        if request.images:
+            self._prompts.check(tokens, output.prompt_token_ids)
+        return output

@@ -1,0 +1,45 @@
+"""From a request's tokens and images to vLLM's form of them."""
+
+from functools import cached_property
+from typing import Any
+
+from stepcredit.images import Image
+from stepcredit.models.image_format import ImageFormat
+from stepcredit.sampling import Tokens
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import ModelSpec
+
+
+class Prompts:
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
+
+    @cached_property
+    def _format(self) -> ImageFormat:
+        return ImageFormat(self._spec)
+
+    def build(self, tokens: Tokens, images: tuple[Image, ...]) -> dict[str, Any]:
+        """vLLM wants one marker for each image, and lays the image's tokens out by itself."""
+        if not images:
+            return {"prompt_token_ids": list(tokens)}
+        import PIL.Image
+
+        firsts = {image.token(0): image for image in images}
+        short: list[int] = []
+        shown, done = [], 0
+        for place, token in enumerate(tokens):
+            if image := firsts.get(token):
+                stretch = self._format.tokens(image)
+                start = place - stretch.index(token)
+                short += [*tokens[done:start], self._format.marker]
+                done = start + len(stretch)
+                shown.append(PIL.Image.fromarray(image.pixels))
+        return {"prompt_token_ids": [*short, *tokens[done:]], "multi_modal_data": {"image": shown}}
+
+    def check(self, tokens: Tokens, seen: list[int]) -> None:
+        """Raise unless vLLM's layout is the one that the learner will train on."""
+        if seen != [self._format.marker if token < 0 else token for token in tokens]:
+            raise InputError(
+                f"vLLM lays out the images of {self._spec.name} otherwise than transformers does "
+                f"({len(seen)} tokens against {len(tokens)}). Use resources.engine: transformers."
+            )

@@ -1,0 +1,107 @@
+"""From a job to the arguments of vLLM's engine."""
+
+import json
+import os
+from typing import Any
+
+import torch
+
+from stepcredit.models.hub import model_folder
+from stepcredit.models.image_format import takes_images
+from stepcredit.models.memory import estimate
+from stepcredit.models.precision import compute_dtype
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import JobSpec
+
+MB = 2**20
+CPU_CACHE_MB = 512
+GPU_SHARE = 0.9
+"""The rest is for CUDA's own use in each process."""
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+LEAST_TEMPERATURE = 0.01
+
+
+def prepare_environment() -> None:
+    """Call this before vLLM is imported."""
+    os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1")
+    # A replica's processes are all on one node. Forking one that has threads is not safe.
+    os.environ.update(VLLM_HOST_IP="127.0.0.1", VLLM_WORKER_MULTIPROC_METHOD="spawn")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    if not torch.cuda.is_available():
+        os.environ.update(TORCHDYNAMO_DISABLE="1", VLLM_CPU_OMP_THREADS_BIND="nobind")
+        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+        os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
+
+
+def engine_arguments(job: JobSpec, shares_gpu: bool) -> dict[str, Any]:
+    _check(job)
+    folder = model_folder(job.model.name)
+    config = json.loads((folder / "config.json").read_bytes())
+    context = config.get("text_config", config).get("max_position_embeddings")
+    longest = job.agent.max_prompt_tokens + job.agent.max_reply_tokens
+    arguments = {
+        "model": str(folder),
+        "dtype": str(compute_dtype(job.model)).removeprefix("torch."),
+        "max_model_len": min(longest, context or longest),
+        "tensor_parallel_size": job.resources.tensor_parallel,
+        "distributed_executor_backend": "mp" if job.resources.tensor_parallel > 1 else "uni",
+        "enable_prefix_caching": True,
+        "logprobs_mode": "processed_logprobs",  # With the temperature, as the learner has them
+        "max_logprobs": -1,
+        "generation_config": "vllm",  # Not the model's own top-p and penalties
+        "skip_tokenizer_init": not takes_images(folder),
+        "disable_log_stats": True,
+        "use_tqdm_on_load": False,
+        "worker_extension_cls": "stepcredit.inference.vllm.worker.Reloading",
+    }
+    if takes_images(folder):
+        arguments["mm_processor_kwargs"] = job.model.image_kwargs
+        arguments["limit_mm_per_prompt"] = {"image": _most_images(job), "video": 0}
+    if rank := job.model.lora_rank:
+        room = next(size for size in LORA_RANKS if size >= rank)
+        # Two, so that replies under way can end on the adapter that they began with.
+        arguments |= {"enable_lora": True, "max_lora_rank": room, "max_loras": 2}
+    return arguments | _memory(job, shares_gpu)
+
+
+def _check(job: JobSpec) -> None:
+    if (job.model.lora_rank or 0) > LORA_RANKS[-1]:
+        raise InputError(f"model.lora_rank: vLLM takes at most {LORA_RANKS[-1]}.")
+    if job.agent.actions != "choice" and job.rollout.temperature < LEAST_TEMPERATURE:
+        raise InputError(f"rollout.temperature: vLLM samples at {LEAST_TEMPERATURE} or more.")
+
+
+def _most_images(job: JobSpec) -> int:
+    history = job.agent.history
+    return job.agent.max_steps if history == "all" else min(history + 1, job.agent.max_steps)
+
+
+def _memory(job: JobSpec, shares_gpu: bool) -> dict[str, Any]:
+    megabytes = job.resources.cache_mb
+    if not torch.cuda.is_available():
+        sizes = estimate(job, compute_dtype(job.model))
+        tokens = job.agent.max_prompt_tokens + job.agent.max_reply_tokens + 64
+        default = max(CPU_CACHE_MB * MB, tokens * sizes.cache_token)
+        cache = megabytes * MB if megabytes else default
+        return {"kv_cache_memory_bytes": cache, "enforce_eager": True, "block_size": 32}
+    sleeps = shares_gpu and job.rollout.max_staleness == 0
+    total = torch.cuda.get_device_properties(0).total_memory
+    return {
+        "gpu_memory_utilization": gpu_share(job, total) if shares_gpu else GPU_SHARE,
+        "kv_cache_memory_bytes": megabytes * MB if megabytes else None,
+        "enable_sleep_mode": sleeps,
+    }
+
+
+def gpu_share(job: JobSpec, total: int) -> float:
+    """The part of a GPU that a learner leaves. It needs less if the two take turns."""
+    sizes = estimate(job, compute_dtype(job.model))
+    learner = sizes.learner_state + sizes.learner_work * (job.rollout.max_staleness > 0)
+    left = GPU_SHARE * total - learner
+    if left < sizes.sampler_weights:
+        raise InputError(
+            f"resources.colocate: a learner takes about {learner / 1e9:.1f} GB of a GPU's "
+            f"{total / 1e9:.1f}, and vLLM needs more than {sizes.sampler_weights / 1e9:.1f}. Use "
+            "LoRA, more learners, a higher tensor_parallel, or colocate: false."
+        )
+    return left / total

@@ -1,0 +1,63 @@
+"""Running a function on several real learner processes, which stay for the next call."""
+
+import contextlib
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+_state = {}
+
+
+def _join(rank, count, meeting):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    import torch
+
+    from stepcredit.learning.sharding import ShardedRanks
+
+    torch.set_num_threads(1)
+    if torch.cuda.is_available():
+        torch.cuda.set_device(rank)
+    _state["ranks"] = ShardedRanks(rank, count, meeting)
+
+
+def _call(function, arguments):
+    return function(_state["ranks"], *arguments)
+
+
+@contextlib.contextmanager
+def started_ranks(count):
+    """Yields `run(function, *arguments)`, which gives each rank's `function(ranks, *arguments)`."""
+    from stepcredit.learning.sharding import open_meeting
+
+    meeting, _store = open_meeting("127.0.0.1")
+    spawn = multiprocessing.get_context("spawn")
+    pools = [ProcessPoolExecutor(1, spawn, _join, (r, count, meeting)) for r in range(count)]
+
+    def run(function, *arguments):
+        calls = [pool.submit(_call, function, arguments) for pool in pools]
+        return [call.result(300) for call in calls]
+
+    try:
+        yield run
+    finally:
+        for pool in pools:
+            for process in (pool._processes or {}).values():
+                process.kill()
+            pool.shutdown()
+
+
+def train(ranks, job, updates, load=None, save=None, export=None):
+    """The reports of the updates, the weights after them, and how many values this rank holds."""
+    from stepcredit.learning.checkpoint import load_checkpoint, save_checkpoint
+    from stepcredit.learning.learner import Learner
+
+    learner = Learner(job, ranks)
+    if load:
+        load_checkpoint(learner, load)
+    reports = [learner.update(episodes) for episodes in updates]
+    if save:
+        save_checkpoint(learner, save)
+    if export and (policy := learner.whole_policy()):
+        policy.export(export)
+    held = sum(learner.ranks.local(p).numel() for p in learner.policy.model.parameters())
+    return reports, learner.weights(), held

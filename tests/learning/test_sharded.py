@@ -1,0 +1,137 @@
+"""FSDP2 over real processes, against one learner. On gloo, or on NCCL where there are GPUs."""
+
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoModelForCausalLM
+
+from stepcredit.inference.transformers_engine import TransformersEngine
+from stepcredit.learning.checkpoint import read_weights
+from stepcredit.models.policy import Policy
+from stepcredit.models.weights import assign, unpack_weights
+from stepcredit_protocol.errors import StepcreditError
+from tests.learning.ranks import started_ranks, train
+from tests.naive import as_episodes, branching_requests, sample_all
+from tests.support import make_job
+from tests.vision_models import make_qwen, requests_for, save_model
+
+pytestmark = [pytest.mark.gpu] * torch.cuda.is_available() + [
+    pytest.mark.skipif(torch.cuda.device_count() == 1, reason="NCCL needs a GPU for each rank")
+]
+
+
+@pytest.fixture(scope="module")
+def two():
+    with started_ranks(2) as run:
+        yield run
+
+
+def job_of(model, rank=4, dtype="float32", **train):
+    settings = {"learning_rate": 3e-3, "kl": 0.1, "entropy": 0.01, "max_grad_norm": 0.05} | train
+    model_ = {"lora_rank": rank, "dtype": dtype}
+    return make_job(model, model_=model_, train=settings, rollout={"max_staleness": 4})
+
+
+def episodes_of(job, actions="free", count=12):
+    return as_episodes(sample_all(TransformersEngine(job), branching_requests(actions, count)))
+
+
+def flat(weights):
+    return torch.cat([tensor.flatten().float() for tensor in unpack_weights(weights).values()])
+
+
+def assert_same(sharded, alone, tolerance=1e-4):
+    expected, weights, _ = alone
+    for reports, _, _ in sharded:
+        for found, report in zip(reports, expected, strict=True):
+            assert report.grad_norm > 0
+            assert found.tokens.trained == report.tokens.trained
+            assert found.tokens.rows == report.tokens.rows
+            for name in ("loss", "grad_norm", "entropy", "kl", "clip_share", "logprob_gap"):
+                value = getattr(report, name)
+                near = None if value is None else pytest.approx(value, tolerance, tolerance / 10)
+                assert getattr(found, name) == near, name
+    assert [result[1] is None for result in sharded] == [False, *[True] * (len(sharded) - 1)]
+    # The mean, since AdamW turns the rounding of a gradient near 0 into a whole step.
+    assert (flat(sharded[0][1]) - flat(weights)).abs().mean() < tolerance / 100
+
+
+@pytest.mark.parametrize("rank", [4, None])
+@pytest.mark.parametrize(
+    ("actions", "settings"),
+    [
+        ("choice", {}),
+        ("free", {"pack_tokens": 40, "minibatch_steps": 5, "epochs": 2, "clip": 0.02}),
+        ("free", {"share_prefixes": False, "pack_tokens": 100}),
+        ("choice", {"activation_checkpointing": True, "pack_tokens": 30}),
+    ],
+)
+def test_two_learners_give_what_one_does(two, model_of, rank, actions, settings):
+    job = job_of(model_of("qwen2", tie_word_embeddings=True), rank, **settings)
+    updates = [episodes_of(job, actions)] * 2
+    sharded, alone = two(train, job, updates), train(None, job, updates)
+    assert_same(sharded, alone)
+    assert "clip" not in settings or alone[0][0].clip_share > 0
+    assert [held for _, _, held in sharded] == [alone[2] // 2] * 2
+
+
+@pytest.mark.parametrize("rank", [1, None])
+@pytest.mark.parametrize("share", [True, False])
+def test_a_learner_with_nothing_to_do_changes_nothing(two, tiny_model, rank, share):
+    """At rank 1, the second learner also holds no row of half of the adapter's matrices."""
+    job = job_of(tiny_model, rank, share_prefixes=share)
+    updates = [episodes_of(job, count=1)] * 2
+    sharded, alone = two(train, job, updates), train(None, job, updates)
+    assert_same(sharded, alone)
+    assert sharded[0][0][0].tokens == alone[0][0].tokens
+    assert two(train, job, [[]])[1][0][0].tokens.trained == 0
+
+
+@pytest.mark.parametrize("rank", [4, None])
+def test_only_one_learner_has_an_image(two, tmp_path, rank):
+    job = job_of(save_model(tmp_path, *make_qwen()), rank)
+    updates = [as_episodes(sample_all(TransformersEngine(job), requests_for(job, [0])))]
+    assert_same(two(train, job, updates), train(None, job, updates))
+
+
+@pytest.mark.parametrize("rank", [4, None])
+def test_mixed_precision_keeps_small_updates(two, tiny_model, rank, tmp_path):
+    job = job_of(tiny_model, rank, "bfloat16", learning_rate=1e-6)
+    updates = [episodes_of(job)]
+    [found], _, _ = two(train, job, updates, None, tmp_path)[0]
+    [expected], _, _ = train(None, job, updates)
+    assert found.grad_norm == pytest.approx(expected.grad_norm, rel=0.05)
+    assert found.logprob_gap < 0.05
+    start, now = Policy(job.model, master_weights=True).trainable(), read_weights(tmp_path)
+    changed = torch.cat([(now[name] != start[name].cpu()).flatten() for name in start])
+    assert changed.float().mean() > 0.3
+
+
+@pytest.mark.parametrize("rank", [3, None])
+def test_checkpoints_resume_at_another_number_of_learners(two, tiny_model, rank, tmp_path):
+    job = job_of(tiny_model, rank)
+    episodes = episodes_of(job)
+    reports, weights, held = train(None, job, [episodes] * 3)
+    first, second = tmp_path / "1", tmp_path / "2"
+    first.mkdir(), second.mkdir()
+
+    two(train, job, [episodes], None, first)
+    assert len(list(first.glob("*.safetensors"))) == 4
+    train(None, job, [episodes], first, second)
+    assert_same(two(train, job, [episodes], second), (reports[2:], weights, held))
+
+    (first / "optimizer-001.safetensors").unlink()
+    with pytest.raises(StepcreditError, match=r"damaged.*optimizer-001"):
+        train(None, job, [], first)
+
+
+@pytest.mark.parametrize(
+    ("rank", "loader"), [(4, AutoPeftModelForCausalLM), (None, AutoModelForCausalLM)]
+)
+def test_plain_transformers_load_what_two_learners_made(two, tiny_model, rank, loader, tmp_path):
+    job = job_of(tiny_model, rank)
+    _, weights, _ = two(train, job, [episodes_of(job)], None, None, tmp_path)[0]
+    policy, tokens = Policy(job.model, on_host=True), torch.arange(5, 25)[None]
+    assign(policy, unpack_weights(weights))
+    loaded = loader.from_pretrained(tmp_path)(input_ids=tokens).logits
+    torch.testing.assert_close(loaded, policy.model(tokens).logits)
