@@ -8,6 +8,8 @@ from stepcredit.sampling import Reply, Request, Weights
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec, ResourceSpec
 
+CPU_CACHE_MB = 512
+
 
 class Engine(Protocol):
     async def generate(self, request: Request) -> Reply:

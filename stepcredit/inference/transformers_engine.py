@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from stepcredit.inference.decoding import Decoding, advance, start_decoding
+from stepcredit.inference.engine import CPU_CACHE_MB
 from stepcredit.inference.runners import RowRunner, Runner, TreeRunner
 from stepcredit.inference.usage import Usage
 from stepcredit.models.policy import Policy
@@ -17,7 +18,6 @@ from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
 
 MB = 2**20
-CPU_CACHE_MB = 512
 
 # Episodes that got their replies together come back almost together. A pass reads all weights
 # however few tokens it has, so the engine waits for them while they keep arriving.

@@ -20,8 +20,9 @@ def test_weights_that_do_not_arrive_stop_the_run(tiny_model, monkeypatch):
 
     def sync():
         team = Team.__new__(Team)
-        results = SimpleNamespace(remote=lambda: (asyncio.sleep(0, weights.fingerprint), weights))
-        team._learner = SimpleNamespace(weights=results)
+        team._learners = SimpleNamespace(
+            weights=lambda: asyncio.sleep(0, (weights.fingerprint, weights))
+        )
         team._replicas = [
             SimpleNamespace(load=SimpleNamespace(remote=TransformersEngine(job).load))
         ]

@@ -8,27 +8,41 @@ import typer
 from stepcredit_services.cli.common import JsonOption, SetOption
 from stepcredit_services.cli.stack import DEFAULT_HOME, HomeOption, prepare_stack
 
+DryRunOption = Annotated[
+    bool,
+    typer.Option("--dry-run", help="Only print the resolved job, its placement and its memory."),
+]
+
 
 def train(
     job: Annotated[Path, typer.Argument(help="A job file, in YAML or JSON.")],
     assignments: SetOption = None,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Start the local stack, run one job, and stop."""
     from stepcredit.jobs import read_job
 
     spec = read_job(job, assignments or [])
     prepare_stack()
+    if dry_run:
+        from stepcredit_services.cli.dry_run import print_plan
+        from stepcredit_services.settings import read_settings
+
+        return print_plan(spec, read_settings({}).capacity, as_json)
     from stepcredit_services.cli.run import run_job
 
-    run_job(spec, home.expanduser().resolve(), as_json)
+    return run_job(spec, home.expanduser().resolve(), as_json)
 
 
 def demo(
-    assignments: SetOption = None, home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False
+    assignments: SetOption = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Teach a small language model to run errands, on a CPU."""
     from stepcredit.jobs import DEMO_JOB
 
-    train(DEMO_JOB, assignments, home, as_json)
+    train(DEMO_JOB, assignments, home, as_json, dry_run)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from stepcredit.inference.engine import CPU_CACHE_MB
 from stepcredit.models.hub import model_folder
 from stepcredit.models.image_format import takes_images
 from stepcredit.models.memory import estimate
@@ -14,7 +15,6 @@ from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
 
 MB = 2**20
-CPU_CACHE_MB = 512
 GPU_SHARE = 0.9
 """The rest is for CUDA's own use in each process."""
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)

@@ -1,0 +1,112 @@
+"""`train --dry-run`: what a job would be, where it would run, and what memory it would take."""
+
+import json
+import os
+from dataclasses import asdict
+from typing import Any
+
+import psutil
+import torch
+import yaml
+from rich.table import Table
+
+from stepcredit.inference.engine import CPU_CACHE_MB, engine_name
+from stepcredit.layout import LEARNER, REPLICA, Bundle, lay_out
+from stepcredit.models.memory import estimate
+from stepcredit_protocol.capacity import Capacity
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.job import JobSpec
+from stepcredit_services.cli.common import stdout
+
+MB = 2**20
+
+
+def this_machine() -> Capacity:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    gpus = torch.cuda.device_count()
+    return Capacity(cpus=cpus, gpus=gpus, node_cpus=cpus, node_gpus=gpus)
+
+
+def print_plan(job: JobSpec, declared: Capacity | None, as_json: bool) -> None:
+    plan = _plan(job, declared)
+    if as_json:
+        print(json.dumps(plan))
+        return
+    print(yaml.safe_dump(plan["job"], sort_keys=False, allow_unicode=True))
+    capacity, memory = plan["capacity"], plan["memory"]
+    stdout.print(
+        f"It takes {plan['cpus']:.3g} of {capacity['cpus']:g} CPUs and {plan['gpus']} of "
+        f"{capacity['gpus']} GPUs, with the engine {plan['engine']}, in {plan['dtype']}. It trains "
+        f"{memory['trained']:,} parameters, and the model has {memory['parameters']:,}.\n"
+    )
+    table = Table("On one node", "CPUs", "GPUs", "Memory for each device", box=None)
+    for bundle in plan["placement"]:
+        needed = _gb(bundle["bytes"]) if bundle["bytes"] else ""
+        table.add_row(
+            ", ".join(bundle["processes"]), f"{bundle['cpus']:g}", str(bundle["gpus"]), needed
+        )
+    stdout.print(table)
+    stdout.print(
+        f"\nA learner keeps {_gb(memory['learner_state'])} and adds {_gb(memory['learner_work'])} "
+        f"for its largest pack. A replica has {_gb(memory['sampler_weights'])} of weights and "
+        f"{_gb(memory['cache'])} of cache. Each process takes about 0.4 GB more for itself."
+    )
+    for warning in plan["warnings"]:
+        stdout.print(f"Warning: {warning}")
+
+
+def _plan(job: JobSpec, declared: Capacity | None) -> dict[str, Any]:
+    capacity = declared or this_machine()
+    layout, warnings = lay_out(job, capacity), []
+    try:
+        engine = engine_name(job.resources, capacity.gpus > 0)
+    except InputError:
+        if declared is None:
+            raise
+        engine = "vllm"  # The cluster's image may have it.
+    halves = job.model.dtype == "bfloat16" or (job.model.dtype == "auto" and capacity.gpus > 0)
+    sizes = estimate(job, torch.bfloat16 if halves else torch.float32)
+    least = (job.agent.max_prompt_tokens + job.agent.max_reply_tokens) * sizes.cache_token
+    # On a GPU, the cache grows into what is left, so only the least that works is counted.
+    cache = max(least, (job.resources.cache_mb or CPU_CACHE_MB * (not capacity.gpus)) * MB)
+    sleeps = engine == "vllm" and capacity.gpus > 0 and job.rollout.max_staleness == 0
+
+    def needed(bundle: Bundle) -> int:
+        roles = [role for role, _ in bundle.processes]
+        learners = min(roles.count(LEARNER), 1) if bundle.gpus else roles.count(LEARNER)
+        turns = learners * sizes.learner_work, (REPLICA in roles) * (sizes.sampler_weights + cache)
+        return learners * sizes.learner_state + (max(turns) if sleeps else sum(turns))
+
+    if declared is None:
+        amounts = list(map(needed, layout.bundles))
+        if capacity.gpus:
+            wanted, present = max(amounts), torch.cuda.get_device_properties(0).total_memory
+        else:
+            wanted, present = sum(amounts), psutil.virtual_memory().total
+        if wanted > present:
+            warnings.append(
+                f"That is {_gb(wanted)}, and there are {_gb(present)}. Try model.lora_rank, "
+                "train.activation_checkpointing, or shorter prompts and packs."
+            )
+    return {
+        "job": job.model_dump(mode="json"),
+        "capacity": capacity.model_dump(),
+        "engine": engine,
+        "dtype": "bfloat16" if halves else "float32",
+        "cpus": layout.cpus,
+        "gpus": layout.gpus,
+        "placement": [
+            asdict(bundle)
+            | {
+                "processes": [f"{role} {n}" for role, n in bundle.processes],
+                "bytes": needed(bundle),
+            }
+            for bundle in layout.bundles
+        ],
+        "memory": asdict(sizes) | {"cache": cache},
+        "warnings": warnings,
+    }
+
+
+def _gb(count: int) -> str:
+    return f"{count / 1e9:.1f} GB"
