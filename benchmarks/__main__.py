@@ -8,7 +8,10 @@ import sys
 
 from stepcredit_protocol.errors import suggest
 
-NAMES = ["alfworld", "collection", "credit", "demo", "learner", "webshop"]
+NAMES = [
+    *("trl", "lockstep", "window", "history", "service", "overlap", "memory"),
+    *("learner", "demo", "credit", "collection", "alfworld", "webshop", "load", "viewer"),
+]
 
 
 def main() -> None:

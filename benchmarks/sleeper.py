@@ -1,8 +1,10 @@
-"""The collection benchmark's environments, apart from it so that their processes start light."""
+"""Slow environments, apart from their benchmarks so that their processes start light."""
 
 import random
 import time
 from typing import Any
+
+from stepcredit.envs.errand import Errand
 
 STEPS = 10
 
@@ -28,4 +30,14 @@ class AsyncSleeper(Sleeper):
     """Blocks inside a coroutine, which on a shared event loop would stop every episode."""
 
     async def step(self, action: str) -> Any:
+        return super().step(action)
+
+
+class SlowErrand(Errand):
+    def __init__(self, delay: float) -> None:
+        super().__init__()
+        self._delay = delay
+
+    def step(self, action: str) -> Any:
+        time.sleep(self._delay)
         return super().step(action)

@@ -116,7 +116,7 @@ class TrainSpec(Section):
     minibatch_steps: PositiveInt = 256
     epochs: PositiveInt = 1
     share_prefixes: bool = True
-    pack_tokens: PositiveInt = 1024
+    pack_tokens: PositiveInt = 2048
     activation_checkpointing: bool = False
     checkpoint_every: NonNegativeInt = 20
     keep_checkpoints: PositiveInt = 2

@@ -77,7 +77,24 @@ def cut_steps(
     if ranks > 1:
         packs = math.ceil(len(starts(limit)) / ranks) * ranks
         limit = bisect_left(range(limit), True, max(lengths), key=lambda n: len(starts(n)) <= packs)
-    return [rows[start:end] for start, end in pairwise([*starts(limit), len(rows)])]
+    cuts = _cheapest_starts(lengths, shared, limit) if trees and ranks == 1 else starts(limit)
+    return [rows[start:end] for start, end in pairwise([*cuts, len(rows)])]
+
+
+def _cheapest_starts(lengths: list[int], shared: list[int], limit: int) -> list[int]:
+    """A pack computes again what its first row shares with the row before. Repeat the least."""
+    grown = np.cumsum(np.subtract(lengths, shared))
+    repeated = np.zeros(len(lengths))  # Up to and including a pack that starts at each row
+    best, first = [0], 0  # Where the last pack starts, for the rows before each row
+    for row in range(len(lengths)):
+        repeated[row] = repeated[best[row]] + shared[row] + 1
+        while lengths[first] + grown[row] - grown[first] > limit:
+            first += 1
+        best.append(first + int(repeated[first : row + 1].argmin()))
+    starts = [best[-1]]
+    while starts[-1]:
+        starts.append(best[starts[-1]])
+    return starts[::-1]
 
 
 def make_pack(rows: list[Row], *, trees: bool) -> Pack:

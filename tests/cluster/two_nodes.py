@@ -25,23 +25,15 @@ HEAD = "127.0.0.2:6379"
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 
-def start(private, *command, **options):
-    """`command`, with an empty disk at `private`."""
-    script = (
-        'mount -t tmpfs none "$HOME" && cd "$HOME" && echo {} > ray_bootstrap_config.yaml '
-        '&& exec "$@"'
-    )
-    env = os.environ | {"HOME": str(private), "TMPDIR": str(private)} | options.pop("env", {})
-    wrapped = ["unshare", "--mount", "sh", "-c", script, "sh", *map(str, command)]
-    return subprocess.Popen(wrapped, env=env, stdout=sys.stderr, text=True, **options)
-
-
-def start_node(private, gpu, *flags):
+def start_node(gpu, *flags):
     """Ray takes the GPU on trust. It makes each node hold one replica and one learner."""
-    ray = Path(sys.executable).with_name("ray")
+    own_disk = 'mount -t tmpfs none ~ && cd ~ && echo {} > ray_bootstrap_config.yaml && exec "$@"'
     sizes = "--num-cpus=1", "--num-gpus=1", "--object-store-memory=100000000"
-    return start(
-        private, ray, "start", "--block", *sizes, *flags, env={"CUDA_VISIBLE_DEVICES": gpu}
+    ray = Path(sys.executable).with_name("ray"), "start", "--block", *sizes, *flags
+    return subprocess.Popen(
+        ["unshare", "--mount", "sh", "-c", own_disk, "sh", *ray],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": gpu},
+        stdout=subprocess.DEVNULL,
     )
 
 
@@ -67,21 +59,25 @@ def main(job, private, storage, ray_folder):
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", IFF_UP))
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="disabled://")
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN="0" * 64, GLOO_SOCKET_IFNAME="lo")
-    os.environ.update(RAY_worker_niceness="0")
+    os.environ.update(RAY_worker_niceness="0", HOME=private, TMPDIR=private)
     flags = "--node-ip-address=127.0.0.2", "--include-dashboard=false", f"--temp-dir={ray_folder}"
-    head = start_node(private, "3", "--head", *flags)
+    head = start_node("3", "--head", *flags)
     wait_for(lambda: answers(HEAD))
-    worker = start_node(private, "5", f"--address={HEAD}", "--node-ip-address=127.0.0.3")
 
+    # The service is on the head's machine, and the worker node joins later, as when autoscaled.
     capacity = {"cpus": 2, "gpus": 2, "node-cpus": 1, "node-gpus": 1}
     flags = [f"--capacity-{name}={value}" for name, value in capacity.items()]
-    start(private, STEPCREDIT, "serve", f"--ray-address={HEAD}", f"--storage={storage}", *flags)
+    command = STEPCREDIT, "serve", f"--ray-address={HEAD}", f"--storage={storage}", *flags
+    wait_for(lambda: list(Path(ray_folder).glob("session_latest/sockets/raylet")))
+    serve = subprocess.Popen(["nsenter", f"--target={head.pid}", "--mount", "--wd", *command])
     wait_for(lambda: answers("127.0.0.1:8000"))
     client = Client()
     job_id = client.submit(json.loads(job)).id
+    worker = start_node("5", f"--address={HEAD}", "--node-ip-address=127.0.0.3")
 
     wait_for(lambda: list(client.checkpoints(job_id)) or client.job(job_id).error, 400)
-    assert client.job(job_id).error is None, client.job(job_id).error
+    log = Path(f"/proc/{serve.pid}/cwd/stepcredit-home/logs/service.log")
+    assert client.job(job_id).error is None, f"{client.job(job_id).error}\n{log.read_text()}"
     actors = [actors_of(node) for node in (head, worker)]
     dict(actors[1])["LearnerActor"].kill()
     wait_for(lambda: client.job(job_id).state in FINISHED, 400)

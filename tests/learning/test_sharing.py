@@ -173,6 +173,11 @@ def test_packs_are_bounded_and_hold_every_step_once():
         assert packed == sorted(step.sample.prompt for step in steps)
 
 
+def test_packs_are_cut_where_they_share_least():
+    steps = steps_with([(i,) * 30 + (j,) * 10 for i in (1, 2, 3) for j in (4, 5, 6)])
+    assert [pack.size for pack in pack_steps(steps, 110, trees=True)] == [60] * 3
+
+
 def test_a_growing_conversation_longer_than_a_pack_is_still_one_tree():
     [pack] = pack_steps(steps_with([tuple(range(n)) for n in (100, 200, 300)]), 64, trees=True)
     assert pack.size == 300

@@ -1,0 +1,43 @@
+"""The learner's peak memory on a batch of ALFWorld steps, and on ten times as many."""
+
+import time
+from typing import Any
+
+import torch
+
+from benchmarks.recorded import groups, job_with
+from benchmarks.samples import NO_SAMPLES, samples
+from benchmarks.sides import Side, apart, peak_bytes
+from stepcredit.learning.learner import Learner
+from stepcredit.models.memory import estimate
+
+STEPS = 12
+"""Enough to fill a pack."""
+
+
+def run() -> dict[str, Any]:
+    if samples("alfworld") is None:
+        return NO_SAMPLES
+    small, large = apart(learn, STEPS), apart(learn, 10 * STEPS)
+    job = job_with(2)
+    limits = job.agent.model_copy(update={"max_prompt_tokens": 512})  # So that packs set the size
+    sizes = estimate(job.model_copy(update={"agent": limits}), torch.float32)
+    return {
+        "ratio": large.peak_bytes / small.peak_bytes,
+        "peak_gb": small.peak_bytes / 1e9,
+        "tenfold_peak_gb": large.peak_bytes / 1e9,
+        "loaded_gb": small.figures["loaded"] / 1e9,
+        "estimated_gb": (sizes.learner_state + sizes.learner_work) / 1e9,
+        "tokens": small.figures["tokens"],
+        "tenfold_tokens": large.figures["tokens"],
+    }
+
+
+def learn(count: int) -> Side:
+    job = job_with(2)
+    learner = Learner(job)
+    steps = [step for group in groups(job) for episode in group for step in episode][:count]
+    loaded, started = peak_bytes(), time.perf_counter()
+    report = learner.update([steps])
+    figures = {"loaded": loaded, "tokens": report.tokens.computed}
+    return Side([time.perf_counter() - started], figures)
