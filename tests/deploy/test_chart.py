@@ -224,6 +224,8 @@ def test_a_change_restarts_only_the_pods_that_it_concerns(change, restarted):
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
+        ({"redis": {"size": None}}, "missing property 'size'"),
+        ({"storage": {"volume": None}}, "missing property 'volume'"),
         ({"worker": {}}, "'worker' not allowed"),
         ({"workers": {"gpu": {"maxreplicas": 1}}}, "'maxreplicas' not allowed"),
         ({"workers": {"cpu": {"cpus": "500m"}}}, "/workers/cpu/cpus"),
