@@ -13,6 +13,7 @@ from stepcredit_protocol.errors import InputError
 
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = [
@@ -125,6 +126,9 @@ def _check_size(value: Any, source: str) -> None:
         item, depth = pending.pop()
         if depth > MAX_DEPTH:
             raise InputError(f"{source} nests deeper than {MAX_DEPTH} levels.")
+        texts = item if isinstance(item, dict) else [item]
+        if any(isinstance(text, str) and _SURROGATE.search(text) for text in texts):
+            raise InputError(f"{source} holds half of a surrogate pair, which is not Unicode.")
         if isinstance(item, dict | list):
             children = item.values() if isinstance(item, dict) else item
             pending.extend((child, depth + 1) for child in children)

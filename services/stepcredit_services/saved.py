@@ -6,6 +6,7 @@ A file counts only if Redis names it or its folder, so nothing partial or supers
 from collections import defaultdict
 
 from stepcredit.storage import file_size, list_files
+from stepcredit.studies.tasks import tasks_url
 from stepcredit_actors.store.jobs import NotFound, RunStore
 from stepcredit_protocol.records import SavedFile, StoredFile
 
@@ -14,7 +15,7 @@ class JobFiles:
     def __init__(self, store: RunStore, job_id: str) -> None:
         job = store.job(job_id)
         urls = [job.model_path] if job.model_path else []
-        urls += [record.path for record in job.evals]
+        urls += [url for record in job.evals for url in (record.path, tasks_url(record.path))]
         for series in ("rollouts", "checkpoints"):
             urls += [saved.path for saved in store.whole_series(job_id, series, SavedFile)]
         self._job_id = job_id

@@ -1,6 +1,14 @@
 """The text of a user turn: `agent.prompt`, or the default."""
 
-from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
+from jinja2 import (
+    Environment,
+    StrictUndefined,
+    Template,
+    TemplateSyntaxError,
+    meta,
+    nodes,
+    pass_context,
+)
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from stepcredit_protocol.errors import InputError, suggest
@@ -44,16 +52,25 @@ Legal actions: {{ legal_actions | join(", ") }}
 
 
 def compile_template(agent: AgentSpec) -> Template:
+    # The API compiles prompts too. The last two options keep Jinja from computing constants then.
     jinja = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=StrictUndefined,
+        optimized=False,
+        finalize=pass_context(lambda _, value: value),
     )
     default = DEFAULT if agent.actions == "choice" else DEFAULT + LEGAL_ACTIONS
     source = default if agent.prompt is None else agent.prompt
     try:
-        used = meta.find_undeclared_variables(jinja.parse(source))
+        if (tree := jinja.parse(source)).find(nodes.EvalContextModifier):
+            raise InputError("agent.prompt is plain text, so it takes no autoescape.")
+        used = _variables(jinja, tree)
         template = jinja.from_string(source)
     except TemplateSyntaxError as error:
         raise InputError(f"agent.prompt, line {error.lineno}: {error.message}") from None
+    except (RecursionError, SyntaxError, MemoryError):
+        raise InputError("agent.prompt nests too deep.") from None
     for name in sorted(used - VARIABLES):
         raise InputError(f"agent.prompt: unknown variable {name!r}. {suggest(name, VARIABLES)}")
     if "observation" not in used:
@@ -62,3 +79,11 @@ def compile_template(agent: AgentSpec) -> Template:
             "write {{ observation }}, with double braces."
         )
     return template
+
+
+def _variables(jinja: Environment, tree: nodes.Template) -> set[str]:
+    """`meta.find_undeclared_variables`, which on its own computes constants regardless."""
+    tracker = meta.TrackingCodeGenerator(jinja)
+    tracker.optimizer = None
+    tracker.visit(tree)
+    return tracker.undeclared_identifiers

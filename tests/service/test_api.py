@@ -1,27 +1,21 @@
+import json
+import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from fastapi.testclient import TestClient
-from prometheus_client import CollectorRegistry
 
+from stepcredit_actors.store.leader import Leadership
+from stepcredit_protocol.capacity import Capacity
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.validation import validate
-from stepcredit_services.api.app import create_app
 from stepcredit_services.settings import Settings
 from tests.support import job_document
 
 JOB = job_document("m")
-
-
-@pytest.fixture
-def api(store):
-    def api(**settings):
-        app = create_app(store, Settings(home=Path(), **settings), CollectorRegistry())
-        return TestClient(app, base_url="http://127.0.0.1:8000")
-
-    return api
+MERGES = "k0: &k0 {}\n" + "".join(
+    f"k{n + 1}: &k{n + 1} {{<<: *k{n}, {n}: 1}}\n" for n in range(600)
+)
 
 
 def test_a_job_is_stored_resolved_and_can_be_cancelled_and_resumed(api):
@@ -67,16 +61,90 @@ def test_pages_list_every_job_once_and_newest_first(api):
         ("POST", "/v1/jobs", b'{"modle": {}}', 422, "Did you mean 'model'"),
         ("POST", "/v1/jobs", b"[" * 100_000, 422, "nests deeper"),
         ("POST", "/v1/jobs", b" " * 2**21, 413, "1 MiB"),
+        ("POST", "/v1/jobs", iter([b" " * 2**19] * 3), 413, "1 MiB"),
+        ("POST", "/v1/jobs", b"- a\n" * 20_000, 413, "has to be valid JSON"),
+        ("POST", "/v1/jobs", MERGES.encode(), 422, "expands to more than 100,000"),
+        ("POST", "/v1/jobs", pickle.dumps(JOB), 422, "not UTF-8"),
+        ("POST", "/v1/jobs", b"!!python/object/apply:os.getpid []", 422, "not valid YAML"),
+        ("POST", "/v1/credit", b"[" * 100_000, 422, "nests too deep"),
         ("GET", "/v1/jobs/abc/updates", None, 404, "no job 'abc'"),
         ("GET", "/v1/jobs/abc:events", None, 404, "no job"),
         ("GET", "/v1/jobs?limit=0", None, 422, "limit"),
     ],
-    ids=["key", "depth", "size", "unknown", "odd id", "limit"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_errors_name_their_cause(api, method, path, body, status, cause):
-    response = api().request(method, path, content=body)
+    response = api().request(
+        method, path, content=body, headers={"Content-Type": "application/json"}
+    )
     assert response.status_code == status
     assert cause in response.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("sections", "cause"),
+    [
+        ({"train": {"updates": 10**9}}, "train.updates is 1,000,000,000, and this server's limit"),
+        ({"rollout": {"groups": 4096, "group_size": 1024}}, "limit is 65,536"),
+        ({"resources": {"env_workers": 10**400}}, "limit is 1,024"),
+        ({"resources": {"cpus": 3}}, "needs 3 CPUs, and the cluster has at most 2"),
+        ({"model_": {"trust_remote_code": True}}, "Unknown key 'model.trust_remote_code'"),
+        ({"model_": {"image_kwargs": {"trust_remote_code": True}}}, "never runs a model's own"),
+        ({"credit": {"method": "gepo", "encoder": "some/one"}}, "--allow-model"),
+        ({"agent": {"prompt": "{{ 9 ** (9 ** 99) }}{{ 'a' | center(10 ** 13) }}"}}, "never shows"),
+        ({"agent": {"prompt": "{% autoescape 9 ** (9 ** 99) %}{% endautoescape %}"}}, "plain text"),
+        ({"agent": {"prompt": "{{" + "(" * 5000}}, "nests too deep"),
+        ({"env": {"name": "sokoban", "options": {"levels": "~nobody-at-all/x"}}}, "--allow-data"),
+        ({"env": {"options": {"\ud800": 1}}}, "Unicode"),
+        ({"env": {"options": {"places": "\ud800"}}}, "Unicode"),
+        ({"agent": {"prompt": "{{ observation }}\ud800"}}, "Unicode"),
+    ],
+)
+def test_a_job_beyond_the_limits_is_refused_and_not_stored(api, store, sections, cause):
+    Leadership(store, "scheduler").take(Capacity(cpus=2, node_cpus=2))
+    body = json.dumps(job_document("m", **sections))
+    response = api(allow={"data": ["/data"]}).post("/v1/jobs", content=body)
+    assert response.status_code == 422
+    assert cause in response.json()["detail"]
+    assert store.active() == []
+
+
+@pytest.mark.parametrize(
+    ("model", "allow", "flag"),
+    [
+        ("m", {"envs": ["sokoban"]}, "env"),
+        ("m", {"methods": ["grpo"]}, "method"),
+        ("other/m", {"models": ["team/*"]}, "model"),
+        ("team/../../etc", {"models": ["team/*"]}, "model"),
+        ("/models/../etc", {"models": ["/models"]}, "model"),
+        ("team/m", {"envs": ["errand"], "methods": ["gated-bepo"], "models": ["team/*"]}, None),
+        ("/models/m", {"models": ["/models"]}, None),
+    ],
+)
+def test_the_operator_can_narrow_what_is_installed(api, model, allow, flag):
+    response = api(allow=allow).post("/v1/jobs", json=job_document(model))
+    assert response.status_code == (422 if flag else 201)
+    assert (f"--allow-{flag}" in response.text) == bool(flag)
+
+
+def test_a_secret_is_stored_as_its_name(api, store, monkeypatch):
+    monkeypatch.setenv("KEY", "hunter2")
+    job = job_document("m", env={"options": {"places": {"secret": "KEY"}}})
+    created = api(allow={"secrets": ["KEY"]}).post("/v1/jobs", json=job).json()
+    assert store.job(created["id"]).spec.env.options == {"places": {"secret": "KEY"}}
+
+
+def test_every_route_that_holds_data_wants_the_token(api):
+    http = api(token="sesame", public_metrics=True)
+    unguarded = {
+        path
+        for path, operations in http.app.openapi()["paths"].items()
+        for method in operations
+        if http.request(method, path).status_code != 401
+    }
+    assert {path for path in unguarded if path != "/" and not path.startswith("/static/")} == {
+        *("/healthz", "/readyz", "/metrics")
+    }
 
 
 def test_a_token_guards_all_but_the_health_checks(api):

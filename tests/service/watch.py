@@ -35,6 +35,19 @@ class Watch:
                     found.append(process)
         return found
 
+    def one(self, title):
+        self.look()
+        [process] = self.alive(title)
+        return process
+
+    def kill(self):
+        """Stops them all first, so that none sees another die."""
+        self.look()
+        for act in (psutil.Process.suspend, psutil.Process.kill):
+            for process in self.alive():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    act(process)
+
     def beyond_loopback(self):
         addresses = {ipaddress.ip_address(a.removeprefix("::ffff:")) for a in self.addresses}
         return {address for address in addresses if not address.is_loopback}

@@ -67,9 +67,9 @@ class JobKeys:
         return f"{self.fields}:{name}"
 
     def create(self, pipe: Pipeline, spec_json: str, number: int) -> None:
-        fields = {"state": "queued", "update": "0", "attempt": "0", "crashes": "0"}
         created = datetime.now(UTC).isoformat()
-        pipe.hset(self.fields, mapping={"spec": spec_json, "created": created, **fields})
+        pipe.hset(self.fields, mapping={"spec": spec_json, "created": created, "state": "queued"})
+        pipe.hset(self.fields, mapping={"update": 0, "attempt": 0, "crashes": 0})
         pipe.zadd(JOBS, {self.id: number})
         pipe.zadd(ACTIVE, {self.id: number})
         pipe.hincrby(STATES, "queued", 1)

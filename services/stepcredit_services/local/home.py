@@ -6,10 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepcredit_actors.store.jobs import RunStore
 from stepcredit_protocol.errors import InputError
-from stepcredit_services.local.redis_server import RedisServer
-from stepcredit_services.startup import scratch_folder
 
 LOCK_SECONDS = 3
 """A stack that was just killed takes a moment to let go."""
@@ -35,15 +32,3 @@ def locked(home: Path) -> Iterator[int]:
 def require_home(home: Path) -> None:
     if not (home / "redis").is_dir():
         raise InputError(f"{home} is not a home of stepcredit: no job has run there.")
-
-
-@contextlib.contextmanager
-def home_store(home: Path) -> Iterator[RunStore]:
-    """The store of a home whose stack is not running."""
-    require_home(home)
-    with (
-        locked(home) as lock,
-        scratch_folder() as scratch,
-        RedisServer(home / "redis", scratch / "redis.sock", lock) as redis,
-    ):
-        yield RunStore(redis.url)
