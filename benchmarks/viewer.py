@@ -1,18 +1,16 @@
-"""How long a real ALFWorld group of 8 × 50 steps takes to open in `stepcredit view`.
+"""How long an ALFWorld group of 8 × 50 steps takes to open in `stepcredit view`.
 
-The episodes are random legal actions on the real engine, which wander over more states than an
-agent's. Each opening starts a new server and a new browser context. `ratio` is the 2 s that it may
-take, divided by the slowest time from navigation to the painted graph.
+The recorded episodes have at most 30 steps, so each goes on with those of other games. That makes
+more states than one game has. Each opening starts a new server and a new browser context. `ratio`
+is the 2 s that it may take, divided by the slowest time from navigation to the painted graph.
 """
 
 import json
-import random
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -21,13 +19,12 @@ from playwright.sync_api import Browser
 
 from benchmarks.browser import CHROMIUM, chromium
 from benchmarks.samples import NO_SAMPLES, samples
-from stepcredit.envs import make_env
 
 EPISODES = 8
 STEPS = 50
 OPENINGS = 5
 TARGET_SECONDS = 2.0
-REASONING = "I should think about where the object may be. " * 20
+REPLY = "I should think about where the object may be. " * 20
 
 _PAINTED = """async () => {
     const frame = () => new Promise(requestAnimationFrame);
@@ -41,9 +38,9 @@ _PAINTED = """async () => {
 def run() -> dict[str, Any]:
     if (data := samples("alfworld")) is None:
         return NO_SAMPLES
-    if find_spec("alfworld") is None or CHROMIUM is None:
-        return {"ratio": None, "skipped": "this needs the alfworld extra, and chromium"}
-    episodes = play(data)
+    if CHROMIUM is None:
+        return {"ratio": None, "skipped": "there is no chromium on the PATH"}
+    episodes = long_group(data / "groups.jsonl")
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         (file := Path(folder, "group.json")).write_text(json.dumps(episodes))
         starts, opens = zip(*(_open(browser, file) for _ in range(OPENINGS)), strict=True)
@@ -58,20 +55,14 @@ def run() -> dict[str, Any]:
     }
 
 
-def play(data: Path) -> list[dict[str, Any]]:
-    env, draw, episodes = make_env("alfworld", data=data), random.Random(0), []
-    for _ in range(EPISODES):
-        observation, info = env.reset(0, {"split": "valid_unseen"})
-        task, won = info["task"], False
-        steps: list[dict[str, Any]] = []
-        while len(steps) < STEPS and not won:
-            state, action = info.get("state", observation), draw.choice(info["legal_actions"])
-            observation, reward, won, _, info = env.step(action)
-            reply = f"{REASONING}<action>{action}</action>"
-            steps.append({"state": state, "action": action, "reward": reward, "reply": reply})
-        end = "success" if won else "truncated"
-        episodes.append({"group": "game", "task": task, "end": end, "steps": steps})
-    return episodes
+def long_group(recorded: Path) -> list[dict[str, Any]]:
+    lines = [json.loads(line) for line in recorded.read_text().splitlines()]
+    group = []
+    for number in range(EPISODES):
+        played = lines[number::EPISODES][::-1]
+        steps = [step | {"reply": REPLY} for episode in played for step in episode["steps"]]
+        group.append(played[0] | {"steps": steps[:STEPS]})
+    return group
 
 
 def _open(browser: Browser, file: Path) -> tuple[float, float]:

@@ -54,7 +54,8 @@ class Contrast:
         return int(enough[0]) if len(enough) else None
 
     def _critical(self, freedom: Floats) -> Floats:
-        return stdtrit(freedom, 1 - ERROR_RATE / (2 * self.comparisons))
+        level = 1 - ERROR_RATE / (2 * self.comparisons)
+        return np.asarray(stdtrit(freedom, level), dtype=np.float64)
 
     def _error(self, ours: object, theirs: object) -> tuple[Floats, Floats]:
         """The standard error and its degrees of freedom, for these numbers of seeds."""

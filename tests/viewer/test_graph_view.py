@@ -108,7 +108,7 @@ def test_the_keyboard_reaches_every_step_and_its_image(page, show):
         expect(page.locator(".step h2")).to_have_text(f"Episode {place}")
     expect(page.get_by_alt_text("What the agent saw")).to_have_js_property("naturalWidth", 12)
     expect(page.get_by_role("region", name="Observation")).to_have_text("It is dark.")
-    page.get_by_label("Only this episode").press("Space")
+    page.get_by_label("Edges").press("ArrowDown")
     expect(page.locator(".edge.lit")).to_have_count(3)
 
 
@@ -130,6 +130,7 @@ def test_episodes_that_never_meet_stay_legible_and_the_view_follows_the_step(pag
     expect(page.locator(".node")).to_have_count(401)
     expect(page.locator(".node.chosen")).to_be_in_viewport()
     assert page.locator(".node.chosen text").bounding_box()["height"] >= 9
+    expect(page.locator(".edge.lit")).to_have_count(60)
     page.get_by_role("button", name="Fit").click()
     expect(page.locator(".node").first).to_be_in_viewport()
 

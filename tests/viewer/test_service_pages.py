@@ -155,3 +155,12 @@ def test_what_does_not_exist_is_said_so(page, url):
     expect(page.get_by_role("alert")).to_have_text("There is no job 'nosuchjob'.")
     page.goto(f"{url}#/studies/nosuchstudy")
     expect(page.get_by_role("alert")).to_have_text("There is no study 'nosuchstudy'.")
+
+
+def test_only_the_methods_that_the_operator_allows_are_run(store, trained):
+    settings = Settings(home=Path(), allow={"methods": ["grpo"]})
+    http = TestClient(create_app(store, settings, CollectorRegistry()), "http://127.0.0.1")
+    url = f"/v1/viewer/jobs/{trained}/updates/1/groups"
+    assert http.get(url).json()["methods"] == ["grpo", "gigpo"]
+    assert http.get(f"{url}/1", params={"method": "grpo"}).is_success
+    assert "does not allow" in http.get(f"{url}/1", params={"method": "rloo"}).json()["detail"]

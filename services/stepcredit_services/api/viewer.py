@@ -4,11 +4,12 @@ import io
 from functools import lru_cache
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Depends, Path, Request, Response
 
 from stepcredit.credit.registry import parse_options
 from stepcredit.storage import read_file
 from stepcredit_actors.store.jobs import NotFound, RunStore
+from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.records import SavedFile
 from stepcredit_services.api.errors import problems
 from stepcredit_services.api.parameters import JobId, Store
@@ -18,6 +19,12 @@ from stepcredit_services.web.rollouts import Index, RolloutFile
 
 router = APIRouter(tags=["viewer"])
 
+
+async def _allowed_methods(request: Request) -> list[str]:
+    return list(request.app.state.settings.allow.methods)
+
+
+Methods = Annotated[list[str], Depends(_allowed_methods)]
 Number = Annotated[int, Path(ge=1, le=2**53)]
 
 _GROUPS = "/v1/viewer/jobs/{job_id}/updates/{update}/groups"
@@ -36,19 +43,26 @@ def static(name: str) -> Response:
 
 
 @router.get(_GROUPS, response_model=Index, responses=_REFUSALS)
-def groups(job: JobId, update: Number, store: Store) -> Response:
+def groups(job: JobId, update: Number, store: Store, allowed: Methods) -> Response:
     """For the viewer alone: its shape may change in any release."""
     method = store.job(job).spec.credit.method
-    return json_response(_open(_url(store, job, update)).index(method))
+    return json_response(_open(_url(store, job, update)).index(method, allowed))
 
 
 @router.get(f"{_GROUPS}/{{group}}", response_model=Picture, responses=_REFUSALS)
 def picture(
-    job: JobId, update: Number, group: Number, store: Store, method: str | None = None
+    job: JobId,
+    update: Number,
+    group: Number,
+    store: Store,
+    allowed: Methods,
+    method: str | None = None,
 ) -> Response:
     """For the viewer alone: its shape may change in any release."""
     own = store.job(job).spec.credit
     method = method or own.method
+    if allowed and method not in (own.method, *allowed):
+        raise InputError(f"This server does not allow the method {method!r}.")
     options = options_for(method, own.method, parse_options(own.method, own.options))
     return json_response(picture_of(_open(_url(store, job, update)).group(group), method, options))
 

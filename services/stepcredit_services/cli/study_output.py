@@ -61,24 +61,20 @@ def print_report(console: Console, report: Report) -> None:
     )
     final = _table("Seeds", "Final", "Best", "Difference")
     final.add_column("Verdict", no_wrap=True)
-    areas = _table("By episodes", "Difference", "By time", "Difference")
+    by_episodes, by_time = _table("Mean", "Difference"), _table("Mean", "Difference")
     for arm, found in zip(report.arms, [None, *report.comparisons], strict=True):
         scores = _number(arm.final), _number(arm.best)
         verdict = found.verdict if found else "baseline"
         final.add_row(arm.name, str(len(arm.seeds)), *scores, _interval(found), verdict)
-        areas.add_row(
-            arm.name,
-            _number(arm.area_by_episodes),
-            _interval(found and found.area_by_episodes),
-            _number(arm.area_by_time),
-            _interval(found and found.area_by_time),
-        )
+        for table, area in ((by_episodes, "area_by_episodes"), (by_time, "area_by_time")):
+            difference = getattr(found, area, None)
+            table.add_row(arm.name, _number(getattr(arm, area)), _interval(difference))
     console.print(final)
     if report.seconds:
+        console.print("\nArea under the curve, by episodes", by_episodes)
         console.print(
-            f"\nMean under the curve. By time covers the first {report.seconds:,.0f} s.\n"
+            f"\nArea under the curve, by time: the first {report.seconds:,.0f} s", by_time
         )
-        console.print(areas)
     advice = [f"{found.arm}: {found.advice}" for found in report.comparisons if found.advice]
     if lines := advice + [f"Note: {excerpt(note, 600)}" for note in report.notes]:
         console.print("\n".join(["", *lines]), soft_wrap=True)

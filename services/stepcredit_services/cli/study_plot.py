@@ -1,6 +1,7 @@
 """A report as a figure: the curves against episodes and time, and the intervals."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -11,7 +12,7 @@ from stepcredit_protocol.study import Report
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 COLOURS = ("#555555", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 MARKERS = "os^Dv"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # Names stay text, also with a $ in them.
     "axes.spines.top": False,
     "axes.spines.right": False,

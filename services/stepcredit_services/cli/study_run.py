@@ -72,7 +72,7 @@ def run_remotely(spec: StudySpec, url: str, output: Output) -> None:
 def _follow(client: Client, study_id: str, output: Output) -> StudyResult:
     """Show each job's start, warnings and end, until all have ended."""
     study = client.study(study_id)
-    states = {job.id: job.state for job in study.jobs if job.state == "succeeded"}
+    states: dict[str, str] = {job.id: job.state for job in study.jobs if job.state == "succeeded"}
     if states:
         _say(
             f"{len(states)} of its {counted(len(study.jobs), 'job')} succeeded earlier. "

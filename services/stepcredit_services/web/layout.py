@@ -9,7 +9,7 @@ import rustworkx
 from stepcredit.credit.arrays import set_means
 from stepcredit.credit.graph import StateGraph
 
-MIN_ROWS = 8
+MIN_ROWS = 7
 SWEEPS = 4
 
 

@@ -21,7 +21,7 @@ from stepcredit_services.web.rollouts import Group
 
 MAX_STEPS = 5_000
 MAX_TEXT = 20_000
-MAX_LABEL = 34
+MAX_LABEL = 42
 
 
 class Node(BaseModel):

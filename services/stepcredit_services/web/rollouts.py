@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import BinaryIO
@@ -61,7 +61,9 @@ class RolloutFile:
         self._groups = list(groups.values())
         self._source = source
 
-    def index(self, method: str) -> Index:
+    def index(self, method: str, allowed: Collection[str] = ()) -> Index:
+        """It offers the `allowed` methods, or else all."""
+        methods = [name for name in method_names() if not allowed or name in (method, *allowed)]
         entries = [
             GroupEntry(
                 name=excerpt(group.episodes[0].group),
@@ -71,7 +73,7 @@ class RolloutFile:
             )
             for group in self._groups
         ]
-        return Index(source=self._source, method=method, methods=method_names(), groups=entries)
+        return Index(source=self._source, method=method, methods=methods, groups=entries)
 
     def group(self, number: int) -> Group:
         if not 1 <= number <= len(self._groups):

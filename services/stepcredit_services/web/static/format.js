@@ -28,7 +28,7 @@ function mix(strong, weak, share) {
 
 /** Blue above 0 and orange below, at full strength from ±`scale`. */
 export function advantageColour(value, scale) {
-  return mix(value > 0 ? "good" : "bad", "neutral", Math.min(1, Math.abs(value) / scale) ** 0.7);
+  return mix(value > 0 ? "good" : "bad", "neutral", Math.min(1, Math.abs(value) / scale) ** 0.55);
 }
 
 export const valueColour = (share) => mix("high", "low", share);

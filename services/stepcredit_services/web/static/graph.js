@@ -1,13 +1,16 @@
 // The state graph. The server has put each node in a column and a row.
 
-import { h, svg } from "./dom.js";
+import { h, picker, svg } from "./dom.js";
 import { advantageColour, counted, fixed, least, mean, most, signed, valueColour } from "./format.js";
 
-const COLUMN = 132;
-const ROW = { least: 72, most: 104 };
+const COLUMN = { least: 132, most: 180 };
+const ROW = { least: 80, most: 112 };
 const MARGIN = { x: 62, y: 52 };
+const LINE = 18;
+const LINES = new RegExp(`[^ ].{0,${LINE - 1}}(?= |$)|[^ ]{1,${LINE}}`, "gu");
+const CROWDED = 60;
 const END_RADIUS = 17;
-const MIN_OPENING_ZOOM = 0.68;
+const MIN_OPENING_ZOOM = 0.65;
 const END_MARKS = { success: "M-7 0l5 5 9-10", failure: "M-6-6 6 6M6-6-6 6", truncated: "M-4-6V6M4-6V6" };
 
 export function graphPanel(model, select) {
@@ -21,14 +24,16 @@ export function graphPanel(model, select) {
   const edges = [...Map.groupBy(model.steps, (step) => `${step.source} ${step.target}`).values()]
     .map((steps) => ({ steps, advantage: mean(steps.map((step) => step.advantage)) }))
     .sort((a, b) => Math.abs(a.advantage) - Math.abs(b.advantage));
-  for (const edge of edges) edge.element = drawEdge(edge, places, model.scale, () => choose(edge.steps));
+  // In a crowded graph, the edges with little credit step back.
+  const faintest = edges.length > CROWDED ? 0.2 : 0.85;
+  for (const edge of edges) edge.element = drawEdge(edge, places, model.scale, faintest, () => choose(edge.steps));
 
   const nodes = model.nodes.map((node) => {
     const touches = (step) => step.source === node.id || step.target === node.id;
     const element = drawNode(node, places.get(node.id), range);
     element.onclick = () => choose(model.steps.filter((step) => (node.end ? step.target : step.source) === node.id));
     element.onpointerenter = () => light(model.steps.filter(touches));
-    element.onpointerleave = () => light(followed());
+    element.onpointerleave = filter;
     return { id: node.id, element };
   });
 
@@ -41,15 +46,21 @@ export function graphPanel(model, select) {
     nodes.map((node) => node.element),
   );
   const frame = h("div", { class: "frame", tabindex: 0, role: "group", "aria-label": "Graph" }, drawing);
-  const follow = h("input", { type: "checkbox", onchange: () => light(followed()) });
-  const followed = () => (follow.checked ? model.steps.filter((step) => step.episode === chosen.episode) : null);
+  const weight = (edge) => Math.abs(edge.advantage) * edge.steps.length;
+  const strongest = edges.toSorted((a, b) => weight(b) - weight(a)).slice(0, CROWDED).flatMap((edge) => edge.steps);
+  let shown = edges.length > 3 * CROWDED ? "strongest" : "all";
 
-  function light(steps) {
+  function filter() {
+    if (shown === "episode") light(model.steps.filter((step) => step.episode === chosen.episode));
+    else light(shown === "strongest" ? strongest : null, false);
+  }
+
+  function light(steps, dimStates = true) {
     const lit = new Set(steps);
     const touched = new Set(steps?.flatMap((step) => [step.source, step.target]));
     drawing.classList.toggle("dimmed", steps !== null);
     for (const edge of edges) edge.element.classList.toggle("lit", edge.steps.some((step) => lit.has(step)));
-    for (const node of nodes) node.element.classList.toggle("lit", touched.has(node.id));
+    for (const node of nodes) node.element.classList.toggle("lit", !dimStates || touched.has(node.id));
   }
 
   function mark(step) {
@@ -60,29 +71,35 @@ export function graphPanel(model, select) {
       }
     }
     for (const node of nodes) node.element.classList.toggle("chosen", node.id === step.source);
-    light(followed());
+    filter();
     view.reveal(places.get(step.source));
   }
 
   const view = zoomer(frame, drawing, width, height);
-  const tools = h("div", { class: "tools" }, h("label", {}, follow, "Only this episode"), view.buttons);
+  const modes = [["all", "all"], ["episode", "this episode"], ...(edges.length > CROWDED ? [["strongest", `${CROWDED} strongest`]] : [])];
+  const choice = picker("Edges", modes, shown, (mode) => {
+    shown = mode;
+    filter();
+  });
+  const tools = h("div", { class: "tools" }, choice, view.buttons);
   return { element: h("section", { class: "card graph-card" }, frame, h("div", { class: "under" }, legend(model, range), tools)), mark };
 }
 
 function placeNodes(nodes) {
   const stagger = (node) => node.row + (node.end || node.start ? 0 : node.column % 2 ? -0.16 : 0.16);
   const top = least(nodes.map(stagger));
-  // Rows spread out until the drawing is about half as high as it is wide, like its frame.
-  const wanted = (0.43 * COLUMN * most(nodes.map((node) => node.column))) / (most(nodes.map(stagger)) - top || 1);
-  const row = Math.min(ROW.most, Math.max(ROW.least, wanted));
+  // Rows or columns spread out until the drawing is about half as high as it is wide, like its frame.
+  const shape = (0.45 * most(nodes.map((node) => node.column))) / (most(nodes.map(stagger)) - top || 1);
+  const within = (limits, wanted) => Math.min(limits.most, Math.max(limits.least, wanted));
+  const [row, column] = [within(ROW, COLUMN.least * shape), within(COLUMN, ROW.least / shape)];
   const busiest = most(nodes.map((node) => (node.end ? 1 : node.visits)));
   const places = new Map();
   for (const node of nodes) {
     const radius = node.end ? END_RADIUS : 8 + 9 * Math.sqrt((node.visits - 1) / Math.max(busiest - 1, 8));
-    places.set(node.id, { x: MARGIN.x + COLUMN * node.column, y: MARGIN.y + row * (stagger(node) - top), radius });
+    places.set(node.id, { x: MARGIN.x + column * node.column, y: MARGIN.y + row * (stagger(node) - top), radius });
   }
   const all = [...places.values()];
-  return { width: most(all.map((p) => p.x)) + MARGIN.x, height: most(all.map((p) => p.y)) + MARGIN.y + 8, places };
+  return { width: most(all.map((p) => p.x)) + MARGIN.x, height: most(all.map((p) => p.y)) + MARGIN.y + 16, places };
 }
 
 function towards(from, to, distance) {
@@ -104,11 +121,11 @@ function route(from, to, head) {
   return { line: `M${xy(towards(from, out, from.radius))}${curve} ${xy(neck)}`, arrow: `M${xy(tip)} ${xy(wing(1))} ${xy(wing(-1))}z` };
 }
 
-function drawEdge({ steps, advantage }, places, scale, onclick) {
+function drawEdge({ steps, advantage }, places, scale, faintest, onclick) {
   const width = Math.min(9, 1.6 * steps.length ** 0.75);
   const { line, arrow } = route(places.get(steps[0].source), places.get(steps[0].target), 6 + 1.3 * width);
   const actions = [...new Set(steps.map((step) => (step.valid ? step.action.slice(0, 80) : "(invalid)")))];
-  const style = { color: advantageColour(advantage, scale), opacity: 0.5 + 0.5 * Math.min(1, Math.abs(advantage) / scale) };
+  const style = { color: advantageColour(advantage, scale), opacity: faintest + (1 - faintest) * Math.min(1, Math.abs(advantage) / scale) };
   return svg(
     "g",
     { class: `edge${steps.some((step) => step.valid) ? "" : " invalid"}`, style, onclick },
@@ -119,12 +136,13 @@ function drawEdge({ steps, advantage }, places, scale, onclick) {
   );
 }
 
-/** Two lines at most, broken at the space nearest the middle. */
+/** Three short lines at most, broken after commas if that is enough. */
 function wrap(label) {
-  const off = (index) => Math.abs(index - label.length / 2);
-  const [cut] = [...label.matchAll(/ /g)].map((match) => match.index).sort((a, b) => off(a) - off(b));
-  if (label.length <= 17) return [label];
-  return cut ? [label.slice(0, cut), label.slice(cut + 1)] : [label.slice(0, 17), label.slice(17)];
+  if (label.length <= LINE) return [label];
+  const clauses = label.split(", ");
+  if (clauses.length <= 3 && clauses.every((clause) => clause.length <= LINE)) return clauses;
+  const lines = label.replace(/ (?=\d)/g, "\u00a0").match(LINES); // "desk 1" stays together.
+  return lines.length > 3 ? [...lines.slice(0, 2), `${lines[2]}…`] : lines;
 }
 
 function drawNode(node, { x, y, radius }, [lowest, highest]) {
@@ -139,7 +157,7 @@ function drawNode(node, { x, y, radius }, [lowest, highest]) {
     { class: `node ${node.end ?? ""}`, transform: `translate(${x} ${y})` },
     !node.end && svg("title", {}, about),
     shape,
-    lines.map((line, n) => svg("text", { y: radius + 17 + 13 * n }, line)),
+    lines.map((line, n) => svg("text", { y: radius + 17 + 14 * n }, line)),
   );
 }
 

@@ -57,7 +57,7 @@ function show(body, picture, images) {
   steps.forEach((step, index) => (step.index = index));
   const sizes = steps.map((step) => Math.abs(step.advantage)).sort((a, b) => a - b);
   // A few huge advantages must not wash out all the others.
-  const scale = sizes[Math.floor(0.95 * (sizes.length - 1))] || sizes.at(-1) || 1;
+  const scale = sizes[Math.floor(0.9 * (sizes.length - 1))] || sizes.at(-1) || 1;
   const model = { ...picture, scale, node: new Map(picture.nodes.map((node) => [node.id, node])) };
 
   const panels = [graphPanel(model, select), episodeGrid(model, select), stepPanel(model, select, images)];

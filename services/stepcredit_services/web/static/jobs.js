@@ -88,7 +88,7 @@ function curves({ spec, evals }, updates) {
   return [
     { title: "Success", yMax: 1, series: [{ ...line("training", 6, (r) => r.success_rate), faint: true }, line(`mean of ${WINDOW}`, 1, recent), ...evaluations] },
     { title: "Gate share: steps given step credit", yMax: 1, series: [line("share", 3, (r) => r.step_credit_share)] },
-    { title: "Throughput, a second", series: [line("steps", 1, (r) => r.steps.played / seconds(r)), line("episodes", 2, (r) => r.episodes.played / seconds(r))] },
+    { title: "Throughput per second", series: [line("steps", 1, (r) => r.steps.played / seconds(r)), line("episodes", 2, (r) => r.episodes.played / seconds(r))] },
     { title: "Seconds by phase", series: [...PHASES, "environment"].map((phase, n) => line(phase, 1 + n, (r) => r.seconds[phase])) },
   ].map((each) => chart({ ...common, ...each }));
 }

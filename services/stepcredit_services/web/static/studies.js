@@ -68,7 +68,7 @@ function verdicts({ arms, comparisons }) {
     svg(
       "svg",
       { class: "interval", viewBox: "0 0 260 22", "aria-hidden": "true", style: { color: seriesColour(number) } },
-      svg("line", { class: "zero", x1: x(0), x2: x(0), y1: -10, y2: 32 }),
+      svg("line", { class: "zero", x1: x(0), x2: x(0), y1: -6, y2: 28 }),
       found?.low != null && svg("line", { x1: x(found.low), x2: x(found.high), y1: 11, y2: 11 }),
       found?.difference != null && svg("circle", { cx: x(found.difference), cy: 11, r: 5 }),
     );
