@@ -66,7 +66,7 @@ def check_arms(arms: Arms) -> list[str]:
     budgets = {name: _trained_on(members[0]) for name, members in arms.items()}
     if len(set(budgets.values())) == 1:
         return []
-    listed = ", ".join(f"{name} {episodes:,}" for name, episodes in budgets.items())
+    listed = ", ".join(f"{episodes:,} for {name}" for name, episodes in budgets.items())
     return [f"The arms trained on unequal numbers of episodes: {listed}."]
 
 

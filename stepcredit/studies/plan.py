@@ -48,6 +48,8 @@ def read_study(path: Path, assignments: Iterable[str] = ()) -> StudySpec:
     if not isinstance(document, dict):
         raise InputError(f"{path} holds no study. A study needs job, seeds and arms.")
     given = parse_assignments(assignments)
+    if "seed" in given:
+        raise InputError("A study runs each of its seeds. Write --set 'seeds=[0, 1, 2]'.")
     own = {key: given.pop(key) for key in StudySpec.model_fields if key in given}
     for override in (own.pop("job", {}), given):
         job = document.get("job")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +10,11 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
+from stepcredit.studies.arms import check_arms, sort_into_arms
 from stepcredit_actors.store.lease import Lease
+from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.overrides import override_job
+from stepcredit_protocol.records import Source
 from tests.studies.finished import ARMS, JOB, STUDY, finish, learns_to
 
 
@@ -287,3 +291,35 @@ def test_compare_refuses_what_would_fake_evidence(http, job):
         ({}, "either arms or jobs"),
     ]:
         assert message in http.post("/v1/compare", json=body).json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"name": "\ud800"},
+        {"arms": {"a": {}, "\ud800": {}}},
+        {"job": JOB | {"name": "\ud800"}},
+        {"job": JOB | {"model": {"name": "m", "chat_template_kwargs": {"a": "\ud800"}}}},
+        {"job": JOB | {"credit": {"key_ignore": "\ud800"}}},
+        {"job": JOB | {"credit": {"method": []}}},
+        {"job": {}},
+    ],
+)
+def test_odd_bodies_are_refused_and_store_nothing(http, store, changes):
+    assert http.post("/v1/studies", content=json.dumps(STUDY | changes)).status_code == 422
+    assert store.active() == []
+
+
+def test_evaluation_jobs_compare_but_count_each_trained_agent_once(store, job):
+    def evaluations(*sources):
+        return [
+            store.job(job(seed=seed)).model_copy(update={"source": Source(job=name, update=update)})
+            for seed, (name, update) in enumerate(sources)
+        ]
+
+    arms = sort_into_arms(evaluations(("a", 2), ("b", 2), ("a", 4), ("b", 4)))
+    assert check_arms(arms) == [
+        "The arms trained on unequal numbers of episodes: 16 for checkpoint=2, 32 for checkpoint=4."
+    ]
+    with pytest.raises(InputError, match="one trained agent more than once"):
+        check_arms(sort_into_arms(evaluations(("a", 2), ("a", 2), ("a", 4))))
