@@ -1,5 +1,6 @@
 """The study file, which is also the body of `POST /v1/studies`, and what a study reports."""
 
+import unicodedata
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -16,7 +17,7 @@ Verdict = Literal["better", "worse", "undecided"]
 
 
 def _printable(label: str) -> str:
-    if not label.isprintable() or not label.strip():
+    if not label.strip() or {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, label)):
         raise ValueError("should be one line of printable text")
     return label
 

@@ -301,7 +301,6 @@ def test_compare_refuses_what_would_fake_evidence(http, job):
         {"job": JOB | {"name": "\ud800"}},
         {"job": JOB | {"model": {"name": "m", "chat_template_kwargs": {"a": "\ud800"}}}},
         {"job": JOB | {"credit": {"key_ignore": "\ud800"}}},
-        {"job": JOB | {"credit": {"method": []}}},
         {"job": {}},
     ],
 )

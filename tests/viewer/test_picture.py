@@ -119,6 +119,7 @@ def test_a_file_names_only_images_in_its_own_folder(tmp_path, name):
 
 def test_view_needs_none_of_the_service_and_answers_only_its_own_host():
     absent = "ray", "redis", "torch", "transformers", "fastapi", "fsspec", "safetensors"
+    absent += "pydantic_settings", "psutil", "sse_starlette", "prometheus_client", "PIL"
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent}));"
         "from stepcredit_services.cli.main import main; main()"
