@@ -22,7 +22,9 @@ def test_the_api_does_what_its_document_says(http_server, store, tmp_path, known
     lease = Lease.claim(store, job.id)
     lease.succeed(record_run(lease, tmp_path, [1, 2]))
     (tmp_path / "schemathesis.toml").write_text(
-        f'parameters = {{job_id = "{job.id}"}}' if known_job else ""
+        f'parameters = {{job_id = "{job.id}", update = 2, name = "rollouts/000001.jsonl"}}'
+        if known_job
+        else ""
     )
     only = ["--include-path-regex", "job_id", "--exclude-method", "DELETE"] if known_job else []
     with http_server(token="sesame") as url:
@@ -34,5 +36,6 @@ def test_the_api_does_what_its_document_says(http_server, store, tmp_path, known
             *("--suppress-health-check", "all", "--request-timeout", "120", "--no-color", *only),
         ]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout[-8000:] + result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
     assert "generated" in result.stdout
+    assert "Unresolvable" not in result.stdout

@@ -96,7 +96,7 @@ class Breaker:
 
     def parts_that_cost_no_attempt(self):
         client = self.service.client
-        for title in ("ray::EnvWorker", "local.api", "-server"):
+        for title in ("ray::EnvWorker", "local.api", "-server unixsocket"):
             done = client.job(self.job.id).update
             self.kill(title)
             assert reach(client, self.job, done + 2).attempt == self.record.attempt
@@ -283,7 +283,9 @@ def test_memory_levels_off_over_200_updates_of_large_observations(service, tiny_
     }
     client = service.client
     job = client.submit(job_document(tiny_model, **sections))
-    redis = RunStore(f"unix://{service.watch.one('-server').net_connections('unix')[0].laddr}")
+    redis = RunStore(
+        f"unix://{service.watch.one('-server unixsocket').net_connections('unix')[0].laddr}"
+    )
 
     def measure(update):
         record = reach(client, job, update)

@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 
 from stepcredit_actors.store.jobs import Conflict, NotFound
 from stepcredit_protocol.errors import InputError, StepcreditError
@@ -38,11 +39,20 @@ def handle_errors(app: FastAPI) -> None:
         app.add_exception_handler(kind, _error_response)
 
 
-def _error_response(_: Request, error: Exception) -> JSONResponse:
+def _error_response(request: Request, error: Exception) -> JSONResponse:
     status, detail = _explain(error)
     headers = error.headers if isinstance(error, HTTPException) else None
+    if status == 405 and (methods := _methods(request)):
+        headers = {"Allow": methods}
     # A message may quote what the request held, which need not be Unicode.
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
+
+
+def _methods(request: Request) -> str:
+    """All that the path takes. Starlette names only those of the first route that matches."""
+    paths = request.app.openapi()["paths"]
+    matching = (path for path in paths if compile_path(path)[0].match(request.scope["path"]))
+    return ", ".join(sorted({method.upper() for path in matching for method in paths[path]}))
 
 
 def _explain(error: Exception) -> tuple[int, str]:

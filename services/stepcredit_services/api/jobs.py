@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import JsonValue, PositiveInt
+from pydantic import PositiveInt
 
 from stepcredit.jobs import resolve_job
 from stepcredit_actors.store.jobs import RunStore
@@ -18,16 +18,24 @@ from stepcredit_services.api.parameters import Cursor, IdempotencyKey, JobId, Li
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
+_JOB = {
+    "model": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "lora_rank": 16},
+    "env": {"name": "errand"},
+    "agent": {"actions": "choice"},
+}
+_EVALUATION = {"overrides": {"eval": {"tasks": 32, "temperature": 0}}}
+
 
 class Evaluation(Section):
     checkpoint: PositiveInt | None = None
     """The update whose weights to evaluate. By default the last that has a checkpoint."""
-    overrides: dict[str, JsonValue] = {}  # noqa: RUF012
+    overrides: dict[str, Any] = {}  # noqa: RUF012
     """Merged into the job, as `--set` is. The model stays."""
 
 
-def _takes(schema: dict[str, Any], *, required: bool) -> dict[str, Any]:
-    content = {f"application/{kind}": {"schema": schema} for kind in ("json", "yaml")}
+def _takes(schema: dict[str, Any], example: object, *, required: bool) -> dict[str, Any]:
+    described = {"schema": schema, "example": example}
+    content = {f"application/{kind}": described for kind in ("json", "yaml")}
     return {"requestBody": {"required": required, "content": content}}
 
 
@@ -35,7 +43,7 @@ def _takes(schema: dict[str, Any], *, required: bool) -> dict[str, Any]:
     "",
     status_code=201,
     responses=problems(409, 413),
-    openapi_extra=_takes({"$ref": "#/components/schemas/JobSpec"}, required=True),
+    openapi_extra=_takes({"$ref": "#/components/schemas/JobSpec"}, _JOB, required=True),
 )
 def submit(
     body: RawBody,
@@ -89,7 +97,7 @@ def resume(job: JobId, store: Store, request: Request) -> JobRecord:
     "/{job_id}/evaluate",
     status_code=201,
     responses=problems(404, 409, 413),
-    openapi_extra=_takes(Evaluation.model_json_schema(), required=False),
+    openapi_extra=_takes(Evaluation.model_json_schema(), _EVALUATION, required=False),
 )
 def evaluate(
     job: JobId,

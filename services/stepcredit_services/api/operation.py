@@ -6,7 +6,6 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Response
-from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from stepcredit_actors.store.jobs import RunStore
@@ -63,8 +62,8 @@ def operation_app(
     @app.get(
         "/metrics",
         tags=["operation"],
-        response_class=PlainTextResponse,
-        responses=problems(401, 403, 503),
+        response_class=Response,
+        responses={200: {"content": {"text/plain": {}}}, **problems(401, 403, 503)},
     )
     def prometheus() -> Response:
         return Response(generate_latest(metrics), media_type=CONTENT_TYPE_LATEST)
