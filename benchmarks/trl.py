@@ -1,7 +1,7 @@
 """One whole single-turn update, against TRL's GRPOTrainer: 2 prompts × 8 replies of 16 tokens.
 
 Both have the same model, LoRA, prompts, reward, threads and float32, and no KL term. TRL runs with
-no gradient checkpointing, padding or logging, at each of two batch sizes, and its faster one counts.
+no gradient checkpointing, padding or logging, at two batch sizes, and its faster one counts.
 A last run lends TRL our oneDNN layers, to show how much of the lead is due to them.
 """
 

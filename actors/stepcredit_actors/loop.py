@@ -16,12 +16,13 @@ from dataclasses import fields
 
 from stepcredit.agent.trajectory import Outcome
 from stepcredit.schedule import Schedule
+from stepcredit.tensorboard import TensorBoardSink
 from stepcredit_actors.retention import remove_checkpoints, remove_leftovers
 from stepcredit_actors.store.lease import Lease
 from stepcredit_actors.team import Team
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
-from stepcredit_protocol.records import GpuMemory, SavedFile, Seconds, UpdateRecord
+from stepcredit_protocol.records import EvalRecord, GpuMemory, SavedFile, Seconds, UpdateRecord
 
 MAX_EMPTY_UPDATES = 3
 MAX_LOGPROB_GAP = 0.05
@@ -37,6 +38,7 @@ class TrainingLoop:
         self._folder = f"{folder}/attempt-{lease.attempt}"
         self._warned: set[str] = set()
         self._empty_updates = 0
+        self._board: TensorBoardSink | None = None
 
     async def train(self) -> str:
         """Train from the last checkpoint to the end. Returns where the final model is."""
@@ -88,6 +90,10 @@ class TrainingLoop:
         """Returns how many updates are done."""
         checkpoints = self._lease.rewind()
         await self._remove(remove_leftovers, self._job_folder, self._lease.attempt, checkpoints)
+        if self._job.train.tensorboard:
+            url = f"{self._job_folder}/tensorboard"
+            first = checkpoints[-1].update + 1 if checkpoints else 0
+            self._board = await asyncio.to_thread(TensorBoardSink, url, self._lease.attempt, first)
         await self._load(checkpoints[-1] if checkpoints else None)
         if not checkpoints:
             return 0
@@ -148,6 +154,7 @@ class TrainingLoop:
             **{field.name: getattr(learning, field.name) for field in fields(learning)},
         )
         self._lease.add_update(record, rollouts)
+        await self._show(record)
         for code, message in batch.warnings.items():
             self._warn(code, update, message)
         if (gap := learning.logprob_gap or 0) > MAX_LOGPROB_GAP:
@@ -161,7 +168,8 @@ class TrainingLoop:
         for number, split in enumerate(self._job.eval.splits):
             outcomes = await self._team.collect(schedule.evaluation(split, update))
             url = f"{self._folder}/evals/{update:06}-{number}.jsonl"
-            self._lease.add_evaluation(await self._team.score(outcomes, update, url))
+            self._lease.add_evaluation(record := await self._team.score(outcomes, update, url))
+            await self._show(record)
             if lost := [outcome for outcome in outcomes if outcome.trajectory is None]:
                 self._lease.log(
                     "warning",
@@ -177,6 +185,10 @@ class TrainingLoop:
             await self._team.checkpoint(saved.path)
             dropped = self._lease.add_checkpoint(saved, settings.keep_checkpoints)
             await self._remove(remove_checkpoints, [old.path for old in dropped])
+
+    async def _show(self, record: UpdateRecord | EvalRecord) -> None:
+        if self._board is not None:
+            await asyncio.to_thread(self._board.add, record)
 
     async def _remove(self, removal: Callable[..., str | None], *arguments: object) -> None:
         if problem := await asyncio.to_thread(removal, *arguments):

@@ -120,6 +120,7 @@ class TrainSpec(Section):
     activation_checkpointing: bool = False
     checkpoint_every: NonNegativeInt = 20
     keep_checkpoints: PositiveInt = 2
+    tensorboard: bool = False
 
 
 class EvalSpec(Section):

@@ -10,6 +10,8 @@ from stepcredit.inference.decoding import Decoding, advance, start_decoding
 from stepcredit.inference.engine import CPU_CACHE_MB
 from stepcredit.inference.runners import RowRunner, Runner, TreeRunner
 from stepcredit.inference.usage import Usage
+from stepcredit.models.heap import keep_freed_memory
+from stepcredit.models.linear import pack_frozen
 from stepcredit.models.policy import Policy
 from stepcredit.models.probe import check_images, why_no_trees
 from stepcredit.models.weights import load_weights
@@ -37,6 +39,8 @@ class TransformersEngine:
         self._thread = thread or ThreadPoolExecutor(1, "model")
         self.policy = self._thread.submit(Policy, job.model, seed=job.seed).result()
         self.runner = self._thread.submit(_runner, self.policy, job).result()
+        self._thread.submit(pack_frozen, self.policy.model).result()
+        keep_freed_memory()
         self.version = 0
         self._images_checked = False
         self._waiting: dict[Decoding, asyncio.Future[Reply]] = {}

@@ -13,6 +13,7 @@ from stepcredit.learning.packing import Pack, cut_steps, make_pack, minibatches
 from stepcredit.learning.ranks import Ranks
 from stepcredit.learning.report import LearnReport
 from stepcredit.learning.scoring import Scores, score
+from stepcredit.models.heap import keep_freed_memory
 from stepcredit.models.policy import Policy
 from stepcredit.models.probe import why_no_trees
 from stepcredit.models.weights import assign, pack_weights
@@ -75,6 +76,7 @@ class Learner:
         if job.train.kl > 0 and self.policy.adapter is None:
             self._reference = Policy(job.model, on_host=sharded)
             self.ranks.shard(self._reference)
+        keep_freed_memory()
 
     def update(self, episodes: Sequence[Sequence[CreditedStep]]) -> LearnReport:
         settings = self.job.train

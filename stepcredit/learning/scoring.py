@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from stepcredit.learning.packing import Pack
+from stepcredit.learning.softmax import vocabulary_scores
 from stepcredit.models.head import CHUNK_LOGITS, Head
 from stepcredit.models.policy import Policy
 from stepcredit.models.tree import Indices
@@ -53,10 +54,7 @@ def _over_vocabulary(
     """Each distinct node's logits are computed once, for all the steps that share it."""
 
     def chunk_scores(states: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
-        logprobs = head.logprobs(states, temperature)
-        entropy = -(logprobs.exp() * logprobs).sum(-1)
-        chosen = logprobs.flatten().index_select(0, rows * head.vocabulary + tokens)
-        return torch.stack([chosen, entropy.index_select(0, rows)])
+        return vocabulary_scores(head.logits(states), rows, tokens, temperature)
 
     def tensor(values: Indices) -> Tensor:
         return torch.as_tensor(values, device=hidden.device)

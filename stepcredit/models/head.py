@@ -28,9 +28,12 @@ class Head:
     def vocabulary(self) -> int:
         return self._layer.out_features
 
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._finish(self._layer(hidden))
+
     def logprobs(self, hidden: Tensor, temperature: float | Tensor) -> Tensor:
         """[states, vocabulary] log-probabilities."""
-        return (self._finish(self._layer(hidden)) / temperature).log_softmax(-1)
+        return (self.logits(hidden) / temperature).log_softmax(-1)
 
     def logprobs_among(
         self, hidden: Tensor, allowed: Sequence[Tokens], temperature: float | Tensor

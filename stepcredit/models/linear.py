@@ -9,6 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+PACKED_ROWS = 64
+"""The number of tokens that a packed layout is chosen for. It works for any."""
+
 
 def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     result: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
@@ -27,7 +30,7 @@ class _FrozenProduct(torch.autograd.Function):
         return product(gradients[0], weight.t()), None, None
 
 
-class _OneDnnLinear(nn.Linear):
+class OneDnnLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
             return product(input, self.weight, self.bias)
@@ -35,6 +38,32 @@ class _OneDnnLinear(nn.Linear):
             return super().forward(input)
         result: Tensor = _FrozenProduct.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return result
+
+
+class _PackedLinear(OneDnnLinear):
+    """Holds its weight in oneDNN's own layout, which each call would otherwise have to make."""
+
+    packed: Tensor | None = None
+
+    def pack(self) -> Tensor:
+        if self.packed is None:
+            self.packed = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), PACKED_ROWS)
+        return self.packed
+
+    def forward(self, input: Tensor) -> Tensor:
+        return product(input, self.pack(), self.bias)
+
+
+def pack_frozen(model: Any) -> None:
+    """For a model that only samples. Its frozen layers then have no backward pass."""
+    for module in model.modules():
+        if type(module) is OneDnnLinear and not module.weight.requires_grad:
+            module.__class__ = _PackedLinear
+    for layer in model.get_decoder().modules():
+        # The head and a vision tower keep their weights, which other code reads.
+        if isinstance(layer, _PackedLinear):
+            layer.pack()
+            layer.weight = nn.Parameter(layer.weight.to("meta"), requires_grad=False)
 
 
 def use_onednn(model: nn.Module) -> None:
@@ -46,4 +75,4 @@ def use_onednn(model: nn.Module) -> None:
     for module in model.modules():
         # oneDNN's cost for each call outweighs its gain on matrices as thin as LoRA's.
         if type(module) is nn.Linear and min(module.weight.shape) >= 128:
-            module.__class__ = _OneDnnLinear
+            module.__class__ = OneDnnLinear

@@ -9,20 +9,54 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners import lora
 from torch import Tensor, nn
 
+from stepcredit.models.linear import OneDnnLinear, product
+
 ADAPTER = "default"
+
+MANY_TOKENS = 128
+"""From here on, oneDNN is faster than MKL on LoRA's thin matrices too."""
+
+
+class _Adapted(torch.autograd.Function):
+    """A frozen oneDNN layer and its adapter as one step, which adds their results in place."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, down: Tensor, up: Tensor, scale: float, base: nn.Linear
+    ) -> Tensor:
+        inner = product(x, down).mul_(scale)
+        context.save_for_backward(x, inner, down, up, base.weight)
+        context.scale = scale
+        result: Tensor = base.forward(x).addmm_(inner, up.t())
+        return result
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        x, inner, down, up, weight = context.saved_tensors
+        outer = gradients[0].contiguous()
+        by_inner = product(outer, up.t()).mul_(context.scale)
+        by_x = None
+        if context.needs_input_grad[0]:
+            by_x = product(outer, weight.t()).addmm_(by_inner, down)
+        return by_x, product(by_inner.t(), x.t()), product(inner.t(), outer.t()).t(), None, None
 
 
 class _LeanLinear(lora.Linear):
-    """peft's own forward checks for a dozen features, which takes a third of a short pass."""
+    """peft's own forward checks for a dozen features, which is felt in a short pass."""
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        result: Tensor = self.base_layer(x)
-        if not (scale := self.scaling[ADAPTER]):
-            return result
+        base, rows = self.base_layer, x.flatten(0, -2)
         down: Any = self.lora_A[ADAPTER].weight
         up: Any = self.lora_B[ADAPTER].weight
-        inner = nn.functional.linear(x.flatten(0, -2).to(down.dtype), down)
-        return torch.addmm(result.flatten(0, -2), inner, up.t(), alpha=scale).view_as(result)
+        result: Tensor
+        if not (scale := self.scaling[ADAPTER]):
+            result = base(rows)
+        elif isinstance(base, OneDnnLinear) and len(rows) >= MANY_TOKENS:
+            result = _Adapted.apply(rows, down, up, scale, base)  # type: ignore[no-untyped-call]
+        else:
+            inner = nn.functional.linear(rows.to(down.dtype), down)
+            result = torch.addmm(base(rows), inner, up.t(), alpha=scale)
+        return result.unflatten(0, x.shape[:-1])
 
 
 def lora_config(rank: int, targets: str | list[str]) -> LoraConfig:
