@@ -18,7 +18,8 @@ from tests.support import job_document, run_cli, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 
-UPDATES = 44
+UPDATES = 64
+"""Enough to outlast all the faults, also on a machine so busy that each comes late."""
 BULKY, DYING = "tests.service.slow_errand:Bulky", "tests.service.dying:parse"
 ACTORS = "ray::Trainer", "ray::EnvWorker", "ray::Inference", "ray::GraphBuilder", "ray::Learner"
 

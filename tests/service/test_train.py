@@ -12,8 +12,12 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoTokenizer
 
 from stepcredit.credit import assign_credit
+from stepcredit_actors.store.jobs import RunStore
+from stepcredit_actors.store.lease import Lease
+from stepcredit_services.local.redis_server import embedded_redis
+from stepcredit_services.startup import scratch_folder
 from tests.service.watch import Watch
-from tests.support import job_document, run_cli, start_cli, train, wait_for
+from tests.support import job_document, make_job, run_cli, start_cli, train, wait_for
 
 
 def start_training(folder, document, watch, **options):
@@ -80,6 +84,29 @@ def test_the_files_are_whole_and_the_saved_advantages_can_be_recomputed(run):
     with loaded.disable_adapter():
         assert not torch.allclose(trained, loaded(**inputs).logits, atol=1e-3)
     assert all(text in terminal for text in ("before,", "The trained agent", str(model)))
+
+
+def test_the_job_commands_work_on_its_home_afterwards(run, tmp_path):
+    record, *_ = run
+    model = Path(record["model_path"])
+    result = run_cli("export", record["id"], tmp_path / "out", "--home", model.parents[3])
+    assert result.returncode == 0, result.stderr
+    files = [
+        {f.name: f.read_bytes() for f in folder.iterdir()} for folder in (model, tmp_path / "out")
+    ]
+    assert files[0] == files[1]
+
+
+@pytest.mark.slow
+def test_resume_runs_one_job_that_a_killed_stack_left(tiny_model, tmp_path):
+    with scratch_folder() as scratch, embedded_redis(tmp_path / "redis", scratch / "s") as url:
+        store = RunStore(url)
+        other, job = (store.submit(make_job(tiny_model)).id for _ in range(2))
+        assert Lease.claim(store, job)
+    result = run_cli("resume", job, "--home", tmp_path)
+    assert result.returncode == 0, result.stderr
+    listed = json.loads(run_cli("list", "--home", tmp_path, "--json").stdout)
+    assert {each["id"]: each["state"] for each in listed} == {other: "queued", job: "succeeded"}
 
 
 def test_the_same_seed_gives_the_same_run_with_other_workers(run, tiny_model, tmp_path):

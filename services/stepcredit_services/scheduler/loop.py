@@ -110,9 +110,12 @@ class Scheduler:
         for job_id in self._store.running(self._after) - self._attempts.keys():
             job = self._store.job(job_id)
             lease = Lease(self._store, job_id, job.attempt)
+            trainer = self._trainers.adopt(lease, capacity)
             if not lease.held():
+                if trainer is not None:  # It is frozen, or it would have ended itself.
+                    trainer.kill()
                 Lease.expire(self._store, job_id)
-            elif (trainer := self._trainers.adopt(lease, capacity)) is None:
+            elif trainer is None:
                 lease.crash("The trainer was lost, with its Ray or its scheduler.", "trainer")
             else:
                 self._attempts[job_id] = _Attempt(lease, trainer, _held(job, capacity))
