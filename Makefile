@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
-DEV_EXTRAS := train,vision,webshop,parquet,plot,s3,tensorboard,view,dev
+DEV_EXTRAS := train,vision,webshop,parquet,plot,s3,tensorboard,view,bench,dev
 TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct HuggingFaceTB/SmolVLM-256M-Instruct \
 	sentence-transformers/all-MiniLM-L6-v2
 
@@ -25,8 +25,13 @@ test-slow: .venv/has-dev .venv/has-alfworld .venv-envs/has-envs
 test-deploy: .venv/has-dev
 	$(PYTEST) -m deploy $(ARGS)
 
-test-gpu: .venv/has-dev
-	$(PYTEST) -m gpu $(ARGS)
+test-vllm: .venv-vllm/has-vllm
+	.venv-vllm/bin/python -m pytest tests/vllm $(ARGS)
+
+# vLLM brings its own torch, so this has an environment of its own. Some tests want two GPUs.
+test-gpu: .venv-gpu/has-gpu
+	.venv-gpu/bin/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No GPU is visible.")'
+	.venv-gpu/bin/python -m pytest -m gpu tests/learning tests/vllm $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -63,4 +68,14 @@ $(BIN)/python:
 .venv-envs/has-envs: pyproject.toml tests/envs/requirements.txt
 	$(PYTHON) -m venv .venv-envs
 	.venv-envs/bin/python -m pip install --quiet --requirement tests/envs/requirements.txt --editable .
+	touch $@
+
+.venv-vllm/has-vllm: pyproject.toml tests/vllm/requirements.txt
+	$(PYTHON) -m venv .venv-vllm
+	.venv-vllm/bin/python -m pip install --quiet --no-deps --requirement tests/vllm/requirements.txt --editable .
+	touch $@
+
+.venv-gpu/has-gpu: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --editable '.[train,vision,vllm]' pytest pytest-timeout
 	touch $@

@@ -69,8 +69,8 @@ async def _collect(model: Any, player: Player, episodes: list[Assignment]) -> li
     waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
 
     async def generate(request: Request) -> Reply:
-        waiting.append((request, reply := asyncio.Future()))
-        return await reply
+        waiting.append((request, asyncio.Future()))
+        return await waiting[-1][1]
 
     playing = [asyncio.create_task(player.play(episode, generate)) for episode in episodes]
     while alive := sum(not task.done() for task in playing):

@@ -90,7 +90,8 @@ def learn(job: JobSpec, count: int) -> Side:
 def _peak_gflops(size: int = 2048) -> float:
     """The best single product of two large matrices, on either of PyTorch's libraries."""
     left, right, times = torch.randn(size, size), torch.randn(size, size), []
-    for multiply in [torch.mm, *[product] * torch.backends.mkldnn.is_available()] * 10:
+    kernels: list[Any] = [torch.mm, *[product] * torch.backends.mkldnn.is_available()]
+    for multiply in kernels * 10:
         started = time.perf_counter()
         multiply(left, right)
         times.append(time.perf_counter() - started)

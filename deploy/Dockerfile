@@ -9,9 +9,10 @@ RUN python -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /source
 COPY requirements.lock .
-# torch's default build brings several gigabytes of CUDA.
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install --constraint requirements.lock --no-deps --index-url "$TORCH_INDEX" torch
+# torch's default build brings several gigabytes of CUDA. To avoid them, set this to the index of
+# PyTorch's CPU builds, which its installation page names.
+ARG TORCH_INDEX=
+RUN pip install --constraint requirements.lock --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 COPY . .
 ARG EXTRAS=train,s3,vision
 RUN pip install --constraint requirements.lock ".[$EXTRAS]"

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
@@ -22,13 +23,13 @@ PATIENCE = timedelta(hours=1)
 Address = tuple[str, int]
 
 
-def open_meeting(host: str) -> tuple[Address, dist.Store]:
+def open_meeting(host: str) -> tuple[Address, TCPStore]:
     """Where the ranks find each other. Left to itself, torch would listen on every interface."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, 0), family=family)
     port = listener.getsockname()[1]
     options: dict[str, Any] = {"wait_for_workers": False, "master_listen_fd": listener.detach()}
-    return (host, port), dist.TCPStore(host, port, is_master=True, timeout=PATIENCE, **options)
+    return (host, port), TCPStore(host, port, is_master=True, timeout=PATIENCE, **options)
 
 
 class _Root(nn.Module):
@@ -53,7 +54,7 @@ class ShardedRanks(Ranks):
     def __init__(self, rank: int, count: int, meeting: Address) -> None:
         self.rank, self.count = rank, count
         self._device = best_device()
-        store = dist.TCPStore(*meeting, timeout=PATIENCE)
+        store = TCPStore(*meeting, timeout=PATIENCE)
         backend = "nccl" if self._device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=PATIENCE)
         self._mesh = init_device_mesh(self._device.type, (count,))

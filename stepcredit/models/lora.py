@@ -56,7 +56,7 @@ class _LeanLinear(lora.Linear):
         else:
             inner = nn.functional.linear(rows.to(down.dtype), down)
             result = torch.addmm(base(rows), inner, up.t(), alpha=scale)
-        return result.unflatten(0, x.shape[:-1])
+        return result.view(*x.shape[:-1], -1)
 
 
 def lora_config(rank: int, targets: str | list[str]) -> LoraConfig:

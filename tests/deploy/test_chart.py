@@ -12,10 +12,7 @@ from ray.autoscaler._private.kuberay import autoscaling_config
 
 from stepcredit.jobs import DEMO_JOB, read_job
 from stepcredit.layout import lay_out
-from stepcredit_protocol.documents import read_document
 from stepcredit_protocol.errors import InputError
-from stepcredit_protocol.job import JobSpec
-from stepcredit_protocol.validation import validate
 from stepcredit_services.settings import read_settings
 from tests.deploy.chart import (
     CHART,
@@ -85,7 +82,7 @@ def test_the_declared_capacity_is_what_rays_autoscaler_can_reach(values):
 
 def test_the_example_job_fills_the_gpu_pod():
     objects = render(shipped("8gpu"))
-    job = validate(JobSpec, read_document(DEPLOY / "job-8gpu.yaml"))
+    job = read_job(DEPLOY / "job-8gpu.yaml")
     layout = lay_out(job, settings_of(objects, "head").capacity)
     pod = pod_templates(objects)["gpu"]["spec"]
     [worker] = pod["containers"]
