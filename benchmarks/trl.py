@@ -16,7 +16,7 @@ from benchmarks.sides import MODEL, Side, apart, compare
 from stepcredit.jobs import resolve_job
 
 REPLIES, TOKENS, RANK, LEARNING_RATE = 8, 16, 16, 1e-5
-WARM_UP, TIMED = 1, 5
+WARM_UP, TIMED = 1, 3
 
 
 def run() -> dict[str, Any]:
