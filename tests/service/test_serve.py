@@ -81,6 +81,7 @@ class Breaker:
             saved = [
                 c.update for c in client.checkpoints(record.id) if f"-{attempt + 1}/" in c.path
             ]
+            assert record.state != "succeeded", "the job ended before its last fault"
             return saved and record.update > saved[-1]
 
         self.record = until(client, self.job, onward)
@@ -149,6 +150,7 @@ class Breaker:
 
 
 def test_a_job_that_is_broken_in_every_way_ends_as_an_unbroken_one(service, unbroken, tiny_model):
+    before = service.metrics()
     job = service.client.submit(slow_job(tiny_model, UPDATES))
     breaker = Breaker(service, job)
     breaker.go_on()
@@ -181,7 +183,8 @@ def test_a_job_that_is_broken_in_every_way_ends_as_an_unbroken_one(service, unbr
     assert all(0.6 < record.seconds.environment < record.seconds.rollout for record in updates)
     on_disk = (service.home / "jobs" / job.id).glob("*/checkpoints/*")
     assert sorted(path.name for path in on_disk) == [f"{UPDATES - 2:06}", f"{UPDATES:06}"]
-    crashes = {key[1]: n for key, n in service.metrics().items() if "crashes" in key[0] and n}
+    counted = {key: n - before[key] for key, n in service.metrics().items() if "crashes" in key[0]}
+    crashes = {key[1]: n for key, n in counted.items() if n}
     assert crashes == {"inference": 1, "graph_builder": 1, "learner": 1, "storage": 1, "trainer": 4}
 
 
