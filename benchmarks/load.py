@@ -82,7 +82,8 @@ def _crowd(url: str, training: str, job: JobSpec) -> dict[str, Any]:
     body, deadline = job.model_dump(mode="json"), time.monotonic() + BUSY_SECONDS
 
     def client(_: int) -> tuple[list[float], list[str]]:
-        seconds, errors = [], []
+        seconds: list[float] = []
+        errors: list[str] = []
 
         def ask(method: str, path: str, **options: Any) -> Any:
             started = time.perf_counter()
