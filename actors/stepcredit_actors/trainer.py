@@ -87,8 +87,9 @@ class _Attempt:
         if job.source is None:
             model = await loop.train()
         else:
-            saved = self._store.whole_series(job.source.job, "checkpoints", SavedFile)
-            await loop.evaluate({each.update: each for each in saved}[job.source.update])
+            source = self._store.job(job.source.job)
+            saved = self._store.whole_series(source.id, "checkpoints", SavedFile)
+            await loop.evaluate(source.choose_checkpoint(saved, job.source.update))
         try:
             await self._team.close()
         except StepcreditError as error:
@@ -96,9 +97,13 @@ class _Attempt:
         return model
 
     def _record(self, error: Exception) -> None:
+        job_id = self._orders.job_id
         match error:
             case LeaseLost():
                 pass
+            case InputError() if self._store.series(job_id, "checkpoints", SavedFile, 0, 1).items:
+                # The job has worked before, so a hub or a server may only be away for now.
+                self._lease.crash(str(error))
             case InputError():
                 self._lease.fail(str(error), "input")
             case RoleLost() | OSError() | RedisError():
@@ -106,7 +111,7 @@ class _Attempt:
             case StepcreditError():
                 self._lease.fail(str(error), "runtime")
             case _:
-                logger.error("Job %s failed", self._orders.job_id, exc_info=error)
+                logger.error("Job %s failed", job_id, exc_info=error)
                 self._lease.fail(f"The trainer failed: {summarize(error)}", "runtime")
 
     async def _report_stalls(self) -> None:

@@ -1,6 +1,7 @@
 """The two long-running processes of a cluster. Both wait for Redis, and for Ray, to come up."""
 
 import contextlib
+import os
 import socket
 import threading
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from stepcredit_services.api.operation import operation_app
 from stepcredit_services.api.server import Front, serving
 from stepcredit_services.metrics import JobMetrics
 from stepcredit_services.scheduler.run import running_scheduler
-from stepcredit_services.settings import Settings
+from stepcredit_services.settings import SECRET_VARIABLES, Settings
 from stepcredit_services.startup import (
     Announce,
     await_port,
@@ -39,6 +40,8 @@ def api_daemon(settings: Settings, announce: Announce) -> None:
 
 
 def scheduler_daemon(settings: Settings, announce: Announce) -> None:
+    for name in SECRET_VARIABLES:  # A local Ray would hand them on to the jobs' code.
+        os.environ.pop(name, None)
     stop = threading.Event()
     with _daemon(settings, stop) as (front, store, url), scratch_folder() as scratch:
         leadership = Leadership(store, f"{socket.gethostname()} {url}")

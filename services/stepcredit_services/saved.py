@@ -8,7 +8,10 @@ from collections import defaultdict
 from stepcredit.storage import file_size, list_files
 from stepcredit.studies.tasks import tasks_url
 from stepcredit_actors.store.jobs import NotFound, RunStore
+from stepcredit_actors.store.keys import JobKeys
 from stepcredit_protocol.records import SavedFile, StoredFile
+
+MAX_NAME_BYTES = 255
 
 
 class JobFiles:
@@ -20,7 +23,7 @@ class JobFiles:
             urls += [saved.path for saved in store.whole_series(job_id, series, SavedFile)]
         self._job_id = job_id
         self._named: defaultdict[str, set[str]] = defaultdict(set)
-        """For the folder of each attempt, the files and folders in it that count."""
+        """For the folder of the job and of each attempt, the files and folders in it that count."""
         for url in urls:
             start, _, rest = url.rpartition("/attempt-")
             attempt, _, name = rest.partition("/")
@@ -28,6 +31,8 @@ class JobFiles:
             named.add(name)
             if name.endswith(".jsonl"):  # Episodes refer to images that lie beside them.
                 named.add(f"{name.partition('/')[0]}/images")
+        for folder in store.redis.smembers(JobKeys(job_id).folders):
+            self._named[folder].add("tensorboard")
 
     def matching(self, prefix: str) -> list[StoredFile]:
         sizes = {}
@@ -49,5 +54,6 @@ class JobFiles:
 
 def _counts(name: str, named: set[str]) -> bool:
     parts = name.split("/")
-    plain = all(0 < len(part) < 200 and part.isprintable() and part[0] != "." for part in parts)
+    plain = name.isprintable() and len(name.encode()) <= MAX_NAME_BYTES
+    plain = plain and all(part and not part.startswith(".") for part in parts)
     return plain and not named.isdisjoint((name, parts[0], "/".join(parts[:2])))

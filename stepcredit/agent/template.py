@@ -14,6 +14,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from stepcredit_protocol.errors import InputError, suggest
 from stepcredit_protocol.job import AgentSpec
 
+MAX_CHARACTERS = 32_768
 VARIABLES = {"first", "rules", "task", "history", "step", "observation", "legal_actions"}
 
 RULES = {
@@ -62,6 +63,8 @@ def compile_template(agent: AgentSpec) -> Template:
     )
     default = DEFAULT if agent.actions == "choice" else DEFAULT + LEGAL_ACTIONS
     source = default if agent.prompt is None else agent.prompt
+    if len(source) > MAX_CHARACTERS:
+        raise InputError(f"agent.prompt has more than {MAX_CHARACTERS:,} characters.")
     try:
         if (tree := jinja.parse(source)).find(nodes.EvalContextModifier):
             raise InputError("agent.prompt is plain text, so it takes no autoescape.")
@@ -71,6 +74,10 @@ def compile_template(agent: AgentSpec) -> Template:
         raise InputError(f"agent.prompt, line {error.lineno}: {error.message}") from None
     except (RecursionError, SyntaxError, MemoryError):
         raise InputError("agent.prompt nests too deep.") from None
+    except InputError:
+        raise
+    except ValueError as error:  # such as a number with thousands of digits
+        raise InputError(f"agent.prompt: {str(error).partition(';')[0]}.") from None
     for name in sorted(used - VARIABLES):
         raise InputError(f"agent.prompt: unknown variable {name!r}. {suggest(name, VARIABLES)}")
     if "observation" not in used:

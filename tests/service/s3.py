@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -23,7 +24,9 @@ def free_ports(count):
 @contextlib.contextmanager
 def s3_server(folder):
     if not shutil.which("weed"):
-        pytest.skip("needs SeaweedFS's weed on the PATH")
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+            "needs SeaweedFS's weed on the PATH"
+        )
     identity = {"name": "tester", "credentials": [_KEYS], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     parts = "master", "volume", "filer", "s3"

@@ -94,6 +94,12 @@ def test_errors_name_their_cause(api, method, path, body, status, cause):
         ({"agent": {"prompt": "{{ 9 ** (9 ** 99) }}{{ 'a' | center(10 ** 13) }}"}}, "never shows"),
         ({"agent": {"prompt": "{% autoescape 9 ** (9 ** 99) %}{% endautoescape %}"}}, "plain text"),
         ({"agent": {"prompt": "{{" + "(" * 5000}}, "nests too deep"),
+        ({"agent": {"prompt": "{{ observation }}" * 2000}}, "more than 32,768 characters"),
+        ({"agent": {"prompt": "{{ " + "9" * 5000 + " }}"}}, "digits"),
+        (
+            {"env": {"name": "gymnasium", "options": {"id": "/data/x", "kwargs": {}}}},
+            "--allow-code",
+        ),
         ({"env": {"name": "sokoban", "options": {"levels": "~nobody-at-all/x"}}}, "--allow-data"),
         ({"env": {"options": {"\ud800": 1}}}, "Unicode"),
         ({"env": {"options": {"places": "\ud800"}}}, "Unicode"),
@@ -200,6 +206,8 @@ def test_credit_is_served(api):
     episodes = [{"group": "g", "end": "failure", "steps": [step | {"reward": r}]} for r in (0, 1)]
     answer = api().post("/v1/credit", json={"method": "rloo", "episodes": episodes}).json()
     assert answer["advantages"] == [[-1], [1]]
+    narrow = api(allow={"methods": ["grpo"]})
+    assert "--allow-method" in narrow.post("/v1/credit", json={"episodes": episodes}).text
     assert api().post("/v1/credit", json={"method": "x", "episodes": episodes}).status_code == 422
 
 

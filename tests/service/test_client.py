@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from stepcredit.client import Client, InputError, StepcreditError
+from stepcredit.storage import write_file
 from stepcredit_actors.store.lease import Lease
 from stepcredit_services.cli.main import app
 from tests.service.made_up import record_run
@@ -99,12 +100,33 @@ def test_only_files_that_count_are_offered(url, client, done, tmp_path):
     for name, attempt in [("rollouts/000002.jsonl", 1), ("rollouts/000003.jsonl", 2)]:
         saved = client.download(done, name, tmp_path / "saved")
         assert saved.read_text() == f"{tmp_path}/{done}/attempt-{attempt}/{name}"
-    for name in ("checkpoints/000006/checkpoint.json", "model", "model/%2E%2E/%2E%2E/job.json"):
+    for name in (
+        "checkpoints/000006/checkpoint.json",
+        "model",
+        "model/" + "語" * 100,
+        "model/%2E%2E/%2E%2E/job.json",
+    ):
         (tmp_path / done / "job.json").touch()
         assert httpx.get(f"{url}/v1/jobs/{done}/files/{name}").status_code == 404
     with pytest.raises(InputError, match="has no file 'model/x'"):
         client.download(done, "model/x", tmp_path / "x")
     assert not list(tmp_path.glob("*x*"))
+
+
+def test_tensorboard_files_are_offered(client, done, tmp_path):
+    write_file(f"{tmp_path}/{done}/tensorboard/events.1", b"x")
+    assert [file.name for file in client.files(done, "tensor")] == ["tensorboard/events.1"]
+    assert client.download(done, "tensorboard/events.1", tmp_path / "x").read_bytes() == b"x"
+
+
+def test_a_repeated_evaluation_gives_the_first_although_its_job_went_on(client, store, tmp_path):
+    job = client.submit(JOB)
+    record_run(lease := Lease.claim(store, job.id), tmp_path, [1, 2])
+    first = client.evaluate(job.id, idempotency_key="k")
+    record_run(lease, tmp_path, [3, 4])
+    assert client.evaluate(job.id, idempotency_key="k") == first
+    with pytest.raises(InputError, match="used for another job"):
+        client.evaluate(job.id, {"seed": 1}, idempotency_key="k")
 
 
 def test_an_evaluation_is_a_job_on_a_checkpoint(client, done):

@@ -96,6 +96,11 @@ def test_crashes_are_bounded_and_progress_resets_the_count(store):
     assert record.error == "Gave up after 3 tries. The process of the learner died."
 
 
+def test_a_release_marks_the_store_with_its_format(store, redis_url, monkeypatch):
+    monkeypatch.setattr(keys, "STORE_FORMAT", 2)
+    assert RunStore(redis_url).redis.get(keys.FORMAT) == "2"
+
+
 def test_a_newer_format_is_refused_by_name(store, redis_url):
     store.redis.set(keys.FORMAT, 2)
     with pytest.raises(StepcreditError, match="format 2"):
@@ -160,6 +165,22 @@ def test_a_checkpoint_is_kept_until_it_has_been_evaluated(store):
     assert lease.add_checkpoint(saved(4), 1) == [saved(1), saved(3)]
     with pytest.raises(Conflict, match="no longer has a checkpoint of update 1"):
         store.resume(reader.id)
+
+
+def test_an_evaluation_that_resumes_just_as_its_checkpoint_is_dropped_keeps_it(store, monkeypatch):
+    job = store.submit(JOB)
+    lease = Lease.claim(store, job.id)
+    lease.add_checkpoint(saved(1), 1)
+    late = [store.cancel(store.submit(JOB, source=Source(job=job.id, update=1)).id).id]
+    read = lease._checkpoints
+
+    def read_and_be_overtaken(pipe):
+        while late:
+            store.resume(late.pop())
+        return read(pipe)
+
+    monkeypatch.setattr(lease, "_checkpoints", read_and_be_overtaken)
+    assert lease.add_checkpoint(saved(2), 1) == []
 
 
 def test_a_deleted_job_leaves_only_its_folder_to_remove(store, tmp_path):

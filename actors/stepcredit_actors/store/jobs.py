@@ -1,11 +1,14 @@
 """Submitting, reading and steering jobs."""
 
+import contextlib
 import hashlib
+import json
 import secrets
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
 from redis import Redis
 
 from stepcredit_actors.store import keys
@@ -41,6 +44,18 @@ class UnknownJob(NotFound):
         super().__init__(f"There is no job {job_id!r}.")
 
 
+class UnreadableJob(UnknownJob):
+    """Whatever passes over a deleted job passes over this one too."""
+
+    def __init__(self, job_id: str, error: ValidationError) -> None:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        NotFound.__init__(
+            self,
+            f"This release cannot read {key!r} of job {job_id}, which a newer one may have "
+            "stored. Upgrade stepcredit.",
+        )
+
+
 class Conflict(InputError):
     """The request contradicts what is stored."""
 
@@ -52,46 +67,58 @@ class RunStore:
         self.redis: Any = Redis.from_url(
             url, decode_responses=True, socket_timeout=10, socket_connect_timeout=10
         )
-        self.redis.set(keys.FORMAT, keys.STORE_FORMAT, nx=True)
-        if (found := int(self.redis.get(keys.FORMAT) or 0)) > keys.STORE_FORMAT:
+        if (found := int(self.redis.get(keys.FORMAT) or 0)) < keys.STORE_FORMAT:
+            self.redis.set(keys.FORMAT, keys.STORE_FORMAT)
+        elif found > keys.STORE_FORMAT:
             raise StepcreditError(
                 f"This Redis holds stepcredit format {found}, and this release reads up to "
                 f"format {keys.STORE_FORMAT}. Upgrade stepcredit."
             )
 
     def submit(
-        self, spec: JobSpec, idempotency_key: str | None = None, source: Source | None = None
+        self,
+        spec: JobSpec,
+        idempotency_key: str | None = None,
+        source: Source | None = None,
+        request: object = None,
     ) -> JobRecord:
-        """With a `source`, the job only evaluates that checkpoint, which is kept until then."""
-        job, text = JobKeys(secrets.token_hex(6)), spec.model_dump_json()
-        receipt = keys.idempotency(hashlib.sha256((idempotency_key or job.id).encode()).hexdigest())
+        """With a `source`, the job only evaluates that checkpoint, which is kept until then.
+
+        A repeated key has to come with the same `request`, which by default is the job.
+        """
+        job = JobKeys(secrets.token_hex(6))
+        receipt = keys.idempotency(_digest(idempotency_key or job.id))
+        asked = _digest(request or spec.model_dump(mode="json"))
         number = self.redis.incr(keys.SEQUENCE)
 
         def create(pipe: Any) -> str:
-            if pipe.exists(JobKeys(earlier := pipe.get(receipt) or job.id).fields):
-                return str(earlier)
+            if earlier := _receipt_holder(pipe, receipt, asked):
+                return earlier
+            if pipe.exists(job.fields):
+                return job.id
             if pipe.zcard(keys.ACTIVE) >= MAX_ACTIVE:
                 raise Conflict(f"The queue is full, at {MAX_ACTIVE:,} jobs.")
             if source:
                 _require_checkpoint(pipe, source)
             pipe.multi()
-            job.create(pipe, text, number)
+            job.create(pipe, spec.model_dump_json(), number)
             if source:
                 pipe.hset(job.fields, "source", source.model_dump_json())
                 pipe.hset(JobKeys(source.job).readers, job.id, source.update)
             if idempotency_key:
-                pipe.set(receipt, job.id, ex=IDEMPOTENCY_SECONDS)
+                pipe.set(receipt, f"{job.id} {asked}", ex=IDEMPOTENCY_SECONDS)
             return job.id
 
-        record = self.job(self.redis.transaction(create, receipt, value_from_callable=True))
-        if (record.spec, record.source) != (JobSpec.model_validate_json(text), source):
-            raise Conflict(f"This Idempotency-Key was used for another job, {record.id}.")
-        return record
+        return self.job(self.redis.transaction(create, receipt, value_from_callable=True))
+
+    def submitted(self, idempotency_key: str, request: object) -> JobRecord | None:
+        """The job that this key and request have made already."""
+        receipt = keys.idempotency(_digest(idempotency_key))
+        earlier = _receipt_holder(self.redis, receipt, _digest(request))
+        return self.job(earlier) if earlier else None
 
     def job(self, job_id: str) -> JobRecord:
-        if not (found := self._records([job_id])):
-            raise UnknownJob(job_id)
-        return found[0]
+        return _record(*self._stored([job_id])[0])
 
     def jobs(
         self, before: int | None, limit: int, state: JobState | None = None
@@ -104,7 +131,11 @@ class RunStore:
         if state:
             ids = [i for i, held in zip(ids, self.states(ids), strict=True) if held == state]
         last = dict(found)[ids[limit - 1]] if ids[limit:] else found[seen:] and found[seen - 1][1]
-        return Page(items=self._records(ids[:limit]), next=str(int(last)) if last else None)
+        items = []
+        for stored in self._stored(ids[:limit]):
+            with contextlib.suppress(UnknownJob):
+                items.append(_record(*stored))
+        return Page(items=items, next=str(int(last)) if last else None)
 
     def states(self, job_ids: Sequence[str]) -> list[JobState | None]:
         pipe = self.redis.pipeline(transaction=False)
@@ -119,6 +150,9 @@ class RunStore:
     def running(self, after: int = 0) -> list[str]:
         found = self.redis.zinter({keys.ACTIVE: 1, keys.RUNNING: 0}, withscores=True)
         return [job_id for job_id, number in found if float(number) > after]
+
+    def pausing(self, job_id: str) -> bool:
+        return bool(self.redis.exists(JobKeys(job_id).pause))
 
     def capacity(self) -> Capacity | None:
         """What the cluster can hold, if a scheduler has said so."""
@@ -167,10 +201,13 @@ class RunStore:
                 return
             if state not in ("failed", "cancelled"):
                 raise Conflict(f"Only a failed or cancelled job resumes. {job_id} is {state}.")
-            if source := pipe.hget(job.fields, "source"):
-                _require_checkpoint(pipe, Source.model_validate_json(source))
+            stored = pipe.hget(job.fields, "source")
+            if source := stored and Source.model_validate_json(stored):
+                _require_checkpoint(pipe, source)
             pipe.multi()
             job.requeue(pipe, state, number)
+            if source:  # Whoever is deciding to drop that checkpoint watches this key.
+                pipe.hset(JobKeys(source.job).readers, job_id, source.update)
 
         self._change(job_id, change)
         return self.job(job_id)
@@ -189,13 +226,12 @@ class RunStore:
     def counters(self, key: str) -> dict[str, float]:
         return {name: float(value) for name, value in self.redis.hgetall(key).items()}
 
-    def _records(self, job_ids: Sequence[str]) -> list[JobRecord]:
+    def _stored(self, job_ids: Sequence[str]) -> list[tuple[str, dict[str, str], list[str]]]:
         pipe = self.redis.pipeline()
         for job in map(JobKeys, job_ids):
             pipe.hgetall(job.fields).zrange(job.series("evals"), 0, -1)
         found = pipe.execute()
-        stored = zip(job_ids, found[::2], found[1::2], strict=True)
-        return [_record(job_id, fields, evals) for job_id, fields, evals in stored if fields]
+        return list(zip(job_ids, found[::2], found[1::2], strict=True))
 
     def _change(self, job_id: str, change: Callable[[Any, JobKeys, str], None]) -> None:
         job = JobKeys(job_id)
@@ -229,13 +265,31 @@ def _require_checkpoint(pipe: Any, source: Source) -> None:
         raise Conflict(f"Job {source.job} no longer has a checkpoint of update {source.update}.")
 
 
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
+
+
+def _receipt_holder(redis: Any, receipt: str, asked: str) -> str | None:
+    job_id, _, digest = str(redis.get(receipt) or "").partition(" ")
+    if not redis.exists(JobKeys(job_id).fields):
+        return None
+    if digest != asked:
+        raise Conflict(f"This Idempotency-Key was used for another job, {job_id}.")
+    return job_id
+
+
 def _record(job_id: str, fields: dict[str, str], stored_evals: list[str]) -> JobRecord:
-    spec = JobSpec.model_validate_json(fields["spec"])
-    evals = sorted(
-        map(EvalRecord.model_validate_json, stored_evals),
-        key=lambda record: (record.update, spec.eval.splits.index(record.split)),
-    )
-    source = Source.model_validate_json(fields["source"]) if "source" in fields else None
-    return JobRecord.model_validate(
-        {**fields, "id": job_id, "spec": spec, "evals": evals, "source": source}
-    )
+    if not fields:
+        raise UnknownJob(job_id)
+    try:
+        spec = JobSpec.model_validate_json(fields["spec"])
+        evals = sorted(
+            map(EvalRecord.model_validate_json, stored_evals),
+            key=lambda record: (record.update, spec.eval.splits.index(record.split)),
+        )
+        source = Source.model_validate_json(fields["source"]) if "source" in fields else None
+        return JobRecord.model_validate(
+            {**fields, "id": job_id, "spec": spec, "evals": evals, "source": source}
+        )
+    except ValidationError as error:
+        raise UnreadableJob(job_id, error) from None

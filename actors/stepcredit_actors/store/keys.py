@@ -49,6 +49,11 @@ class JobKeys:
         return f"{self.fields}:lease"
 
     @property
+    def pause(self) -> str:
+        """Exists for a while after a crash, during which no attempt starts."""
+        return f"{self.fields}:pause"
+
+    @property
     def events(self) -> str:
         return f"{self.fields}:events"
 
@@ -77,6 +82,7 @@ class JobKeys:
 
     def requeue(self, pipe: Pipeline, old_state: str, number: int) -> None:
         self.move(pipe, old_state, "queued", "Queued again.")
+        pipe.delete(self.pause)
         pipe.hdel(self.fields, "error", "error_kind")
         pipe.hset(self.fields, "crashes", "0")
         pipe.zadd(ACTIVE, {self.id: number})

@@ -19,6 +19,8 @@ FIRST_LEASE_SECONDS = 120
 """Until the first renewal, since a trainer's process has to start on a machine that may be busy."""
 MAX_CRASHES = 3
 """A job fails at this many crashes with no new checkpoint between them."""
+PAUSE_SECONDS = (1, 30)
+"""Before the second and the third try, so that a short outage does not use up all three."""
 
 
 class LeaseLost(StepcreditError):
@@ -54,6 +56,11 @@ class Lease:
             transaction, job.fields, value_from_callable=True
         )
         return lease
+
+    @classmethod
+    def latest(cls, store: RunStore, job_id: str) -> Self:
+        """That of the job's last attempt, which may no longer be held."""
+        return cls(store, job_id, int(store.redis.hget(JobKeys(job_id).fields, "attempt") or 0))
 
     @staticmethod
     def expire(store: RunStore, job_id: str) -> None:
@@ -222,3 +229,4 @@ def _crash(pipe: Any, job: JobKeys, cause: str, role: str) -> None:
     else:
         line = f"{cause} The job goes on from its last checkpoint."
         job.move(pipe, "running", "queued", line, "warning")
+        pipe.set(job.pause, 1, ex=PAUSE_SECONDS[crashes - 1])

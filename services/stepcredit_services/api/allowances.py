@@ -17,8 +17,7 @@ def check_allowed(job: JobSpec, allow: Allowances) -> None:
     if allow.everything:
         return
     _check_models(job, allow)
-    if allow.methods and job.credit.method not in allow.methods:
-        raise _refused("credit.method", job.credit.method, "--allow-method")
+    check_method("credit.method", job.credit.method, allow)
     if allow.envs and ":" not in job.env.name and job.env.name not in allow.envs:
         raise _refused("env.name", job.env.name, "--allow-env")
     for key, name in (("env.name", job.env.name), ("agent.parser", job.agent.parser or "")):
@@ -32,9 +31,19 @@ def check_allowed(job: JobSpec, allow: Allowances) -> None:
     env_class = import_object(env_reference(job.env.name), "env.name")
     for option in getattr(env_class, "external_options", ()):
         given = job.env.options.get(option)
+        if isinstance(given, dict):
+            raise InputError(
+                f"env.options.{option}: a server cannot check what a mapping names. Put these "
+                "values in a class of your own, which its operator can allow with --allow-code."
+            )
         for value in given if isinstance(given, list) else [given]:
             if value is not None and not any(_within(value, root) for root in allow.data):
                 raise _refused(f"env.options.{option}", value, "--allow-data")
+
+
+def check_method(key: str, method: str, allow: Allowances) -> None:
+    if allow.methods and method not in allow.methods:
+        raise _refused(key, method, "--allow-method")
 
 
 def _check_models(job: JobSpec, allow: Allowances) -> None:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Annotated
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Request
 from pydantic import BaseModel, Field, JsonValue, SkipValidation
 
 from stepcredit.credit.assign import credit_graph
@@ -19,6 +19,7 @@ from stepcredit.credit.registry import DEFAULT_METHOD, parse_options
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.rollout import Episode
 from stepcredit_protocol.validation import Section, validate
+from stepcredit_services.api.allowances import check_method
 from stepcredit_services.api.errors import problems
 
 MAX_STEPS = 100_000
@@ -52,10 +53,13 @@ class CreditResponse(BaseModel):
 
 
 @router.post("/v1/credit", responses=problems(413))
-def post_credit(body: Annotated[SkipValidation[CreditRequest], Body()]) -> CreditResponse:
+def post_credit(
+    body: Annotated[SkipValidation[CreditRequest], Body()], http: Request
+) -> CreditResponse:
     """Give every step of the episodes its advantage. Nothing is stored."""
     # Validating here, not in FastAPI, gives the same messages as the library and the CLI.
     request = validate(CreditRequest, body)
+    check_method("method", request.method, http.app.state.settings.allow)
     options = parse_options(request.method, request.options, "options")
     episodes = parse_episodes(request.episodes)
     _refuse_unsafe(options)

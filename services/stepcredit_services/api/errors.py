@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
-from stepcredit_actors.store.jobs import Conflict, NotFound
+from stepcredit_actors.store.jobs import Conflict, NotFound, UnreadableJob
 from stepcredit_protocol.errors import InputError, StepcreditError
 
-_STATUS = {NotFound: 404, Conflict: 409, InputError: 422, StepcreditError: 500}
+_STATUS = {UnreadableJob: 409, NotFound: 404, Conflict: 409, InputError: 422, StepcreditError: 500}
 _MEANINGS = {
     401: "The server has a token, and the request lacks it.",
     403: "The server has no token, and the request comes from a web page or another host.",

@@ -69,7 +69,7 @@ def list_jobs(
     return store.jobs(cursor or None, limit, state)
 
 
-@router.get("/{job_id}", responses=problems(404))
+@router.get("/{job_id}", responses=problems(404, 409))
 def get_job(job: JobId, store: Store) -> JobRecord:
     return store.job(job)
 
@@ -109,9 +109,13 @@ def evaluate(
 ) -> JobRecord:
     """Queue a job that only evaluates a checkpoint of this one. Its `evals` hold the result."""
     wanted = validate(Evaluation, read_body(body) if body else {})
+    asked = job, repr(wanted)
+    # The job's last checkpoint may have changed since the first request.
+    if idempotency_key and (earlier := store.submitted(idempotency_key, asked)):
+        return _created(earlier, response)
     spec, source = _evaluation(store, store.job(job), wanted)
     admit(spec, request)
-    return _created(store.submit(spec, idempotency_key, source), response)
+    return _created(store.submit(spec, idempotency_key, source, asked), response)
 
 
 @router.get("/{job_id}/updates", responses=problems(404))

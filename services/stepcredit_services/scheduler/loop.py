@@ -10,12 +10,11 @@ from ray.exceptions import RayTaskError
 from redis import RedisError
 
 from stepcredit.layout import Bundle, Layout, lay_out
-from stepcredit_actors.store.jobs import RunStore, UnknownJob
+from stepcredit_actors.store.jobs import RunStore
 from stepcredit_actors.store.leader import Leadership
 from stepcredit_actors.store.lease import Lease, LeaseLost
 from stepcredit_protocol.capacity import Capacity
 from stepcredit_protocol.errors import InputError, summarize
-from stepcredit_protocol.records import JobRecord
 from stepcredit_services.scheduler.trainers import TrainerHandle, Trainers
 from stepcredit_services.scheduler.trash import empty_trash
 from stepcredit_services.settings import Settings
@@ -82,7 +81,7 @@ class Scheduler:
             return
         self._watch()
         if self._capacity is not None:
-            with contextlib.suppress(LeaseLost, UnknownJob):  # A user was quicker. Look again.
+            with contextlib.suppress(LeaseLost):  # A user was quicker. Look again.
                 self._adopt(self._capacity)
                 self._admit(self._capacity)
 
@@ -108,8 +107,7 @@ class Scheduler:
     def _adopt(self, capacity: Capacity) -> None:
         """Take over the running jobs that this scheduler did not start, or end their attempts."""
         for job_id in self._store.running(self._after) - self._attempts.keys():
-            job = self._store.job(job_id)
-            lease = Lease(self._store, job_id, job.attempt)
+            lease = Lease.latest(self._store, job_id)
             trainer = self._trainers.adopt(lease, capacity)
             if not lease.held():
                 if trainer is not None:  # It is frozen, or it would have ended itself.
@@ -118,28 +116,35 @@ class Scheduler:
             elif trainer is None:
                 lease.crash("The trainer was lost, with its Ray or its scheduler.", "trainer")
             else:
-                self._attempts[job_id] = _Attempt(lease, trainer, _held(job, capacity))
+                self._attempts[job_id] = _Attempt(lease, trainer, self._held(job_id, capacity))
                 logger.info("Took over job %s.", job_id)
 
     def _admit(self, capacity: Capacity) -> None:
         ahead = self._store.active(len(self._attempts) + 1, self._after)
-        # A job whose last trainer is still closing keeps its turn.
+        # A job that pauses after a crash, or whose last trainer is still closing, keeps its turn.
         for job_id, state in zip(ahead, self._store.states(ahead), strict=True):
             if state == "queued":
-                if job_id not in self._attempts:
-                    self._start(self._store.job(job_id), capacity)
+                if job_id not in self._attempts and not self._store.pausing(job_id):
+                    self._start(job_id, capacity)
                 return
 
-    def _start(self, job: JobRecord, capacity: Capacity) -> None:
+    def _start(self, job_id: str, capacity: Capacity) -> None:
         try:
-            layout = lay_out(job.spec, capacity)
+            layout = lay_out(self._store.job(job_id).spec, capacity)
         except InputError as error:
-            if lease := Lease.claim(self._store, job.id):
+            if lease := Lease.claim(self._store, job_id):
                 lease.fail(str(error), "input")
             return
-        if self._fits(layout, capacity) and (lease := Lease.claim(self._store, job.id)):
-            self._attempts[job.id] = _Attempt(lease, self._trainers.start(lease, capacity), layout)
-            logger.info("Started attempt %d of job %s.", lease.attempt, job.id)
+        if self._fits(layout, capacity) and (lease := Lease.claim(self._store, job_id)):
+            self._attempts[job_id] = _Attempt(lease, self._trainers.start(lease, capacity), layout)
+            logger.info("Started attempt %d of job %s.", lease.attempt, job_id)
+
+    def _held(self, job_id: str, capacity: Capacity) -> Layout:
+        """What a running job has reserved: everything, if that can no longer be worked out."""
+        try:
+            return lay_out(self._store.job(job_id).spec, capacity)
+        except InputError:
+            return Layout((Bundle((), capacity.cpus, capacity.gpus),))
 
     def _fits(self, layout: Layout, capacity: Capacity) -> bool:
         layouts = [layout, *(attempt.layout for attempt in self._attempts.values())]
@@ -155,14 +160,6 @@ class Scheduler:
         while self._attempts and time.monotonic() < deadline:
             self._watch()
             time.sleep(POLL_SECONDS)
-
-
-def _held(job: JobRecord, capacity: Capacity) -> Layout:
-    """What a running job has reserved: everything, if the capacity has since shrunk below it."""
-    try:
-        return lay_out(job.spec, capacity)
-    except InputError:
-        return Layout((Bundle((), capacity.cpus, capacity.gpus),))
 
 
 def _cause(status: object) -> str:
