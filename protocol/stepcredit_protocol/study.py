@@ -11,6 +11,8 @@ from stepcredit_protocol.validation import Section
 
 MAX_ARMS = 16
 MAX_JOBS = 256
+MAX_BYTES = 2 * 2**20
+"""Of all of a study's jobs as JSON, since each is stored whole."""
 
 Metric = Literal["success_rate", "score", "reward"]
 Verdict = Literal["better", "worse", "undecided"]
@@ -84,7 +86,7 @@ class CurvePoint(Record):
 
 
 class ArmResult(Record):
-    """The figures are null until one of the arm's jobs has succeeded."""
+    """On the tasks that it and the baseline played. Null until one of its jobs has succeeded."""
 
     name: str
     seeds: list[int]
@@ -117,6 +119,8 @@ class Comparison(Difference):
     arm: str
     baseline: str
     verdict: Verdict
+    tasks: int = 0
+    """How many tasks every last evaluation of these two arms played."""
     seeds_needed: int | None = None
     """About how many seeds an arm would need in all, if that can settle an undecided verdict."""
     advice: str | None = None
@@ -137,7 +141,7 @@ class Report(Record):
     metric: Metric
     split: str
     tasks: int
-    """How many tasks were compared."""
+    """How many tasks count for any arm. A comparison may have fewer."""
     seconds: float | None = None
     """The width of `area_by_time`: the time that the quickest job took."""
     arms: list[ArmResult]

@@ -13,7 +13,15 @@ from stepcredit_protocol.study import MAX_ARMS
 Arms = Mapping[str, Sequence[JobRecord]]
 
 # These change how a job is run and recorded, and not what it learns.
-_INCIDENTAL = ("name", "seed", "resources", "train.checkpoint_every", "train.keep_checkpoints")
+_INCIDENTAL = (
+    "name",
+    "seed",
+    "resources",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+    "train.activation_checkpointing",
+    "train.tensorboard",
+)
 
 
 def sort_into_arms(jobs: Sequence[JobRecord]) -> Arms:

@@ -17,6 +17,8 @@ ERROR_RATE = 0.05
 """The chance that any of a study's intervals on one measure misses."""
 POWER = 0.8
 MAX_SEEDS = 1000
+ROUNDING = 1e-9
+"""Scores that differ by less than this share of their size count as equal."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,14 @@ class Contrast:
     """What the choice of tasks adds to the difference's variance, however many seeds there are."""
     comparisons: int
     """How many arms share the error rate, by Bonferroni's correction."""
+    rounding: float
+    """A difference this small may come from the arithmetic alone."""
 
     @property
     def margin(self) -> float:
         """Half the width of the interval."""
         error, freedom = self._error(*self.seeds)
-        return float(self._critical(freedom) * error)
+        return max(float(self._critical(freedom) * error), self.rounding)
 
     @property
     def verdict(self) -> Verdict:
@@ -50,7 +54,7 @@ class Contrast:
         counts = np.arange(min(self.seeds) + 1, MAX_SEEDS + 1)
         error, freedom = self._error(counts, counts)
         reach = (self._critical(freedom) + stdtrit(freedom, POWER)) * error
-        enough = counts[reach < abs(self.difference)]
+        enough = counts[np.maximum(reach, self.rounding) < abs(self.difference)]
         return int(enough[0]) if len(enough) else None
 
     def _critical(self, freedom: Floats) -> Floats:
@@ -84,6 +88,7 @@ def contrast(arm: Floats, baseline: Floats, comparisons: int, span: float = 1.0)
         # Even if all tasks agree, the next one might not: assume as much as one task would add.
         task_variance=max(arm_by_task, (span / tasks) ** 2),
         comparisons=comparisons,
+        rounding=ROUNDING * float(max(np.abs(arm).max(), np.abs(baseline).max())),
     )
 
 

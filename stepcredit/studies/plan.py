@@ -12,7 +12,7 @@ from stepcredit_protocol.documents import read_document
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.overrides import merge, override_job, parse_assignments
-from stepcredit_protocol.study import StudySpec
+from stepcredit_protocol.study import MAX_BYTES, StudySpec
 from stepcredit_protocol.validation import validate
 
 # What decides which tasks a job is evaluated on, and how hard they are.
@@ -62,6 +62,7 @@ def read_study(path: Path, assignments: Iterable[str] = ()) -> StudySpec:
 
 def plan_study(study: StudySpec) -> Plan:
     """Check every arm, and that the arms make a fair comparison."""
+    _check_size(study)
     arms = {name: _resolve_arm(study, name) for name in study.arms}
     (first, baseline), *others = arms.items()
     if baseline.eval.tasks == 0:
@@ -101,6 +102,17 @@ def check_same_tasks(
                 f"The evaluation sets differ: {key} is {json.dumps(ours)} in {one[0]} and "
                 f"{json.dumps(theirs)} in {other[0]}. Only the same tasks can be compared."
             )
+
+
+def _check_size(study: StudySpec) -> None:
+    """Comes before any arm is resolved, which compiles its prompt."""
+    jobs = (override_job(study.job, arm or {}) for arm in study.arms.values())
+    texts = (json.dumps(job, ensure_ascii=False).encode(errors="replace") for job in jobs)
+    if (size := len(study.seeds) * sum(map(len, texts))) > MAX_BYTES:
+        raise InputError(
+            f"The jobs of this study take {size:,} bytes together, and the limit is "
+            f"{MAX_BYTES:,}. Shorten the job, or run fewer arms or seeds."
+        )
 
 
 def _resolve_arm(study: StudySpec, name: str) -> JobSpec:

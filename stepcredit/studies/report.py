@@ -22,7 +22,7 @@ from stepcredit_protocol.study import (
 )
 
 MAX_LEFT_OUT = 0.1
-"""An arm that could not play more than this share of its last evaluations gets no verdict."""
+"""Two arms get no verdict if their last evaluations left out over this share of the tasks."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,6 @@ class Arm:
 class _Axes:
     """What all runs have in common."""
 
-    tasks: np.ndarray
     episodes: Floats
     seconds: float
 
@@ -51,6 +50,7 @@ class _Measured:
     """`scores` has a seeds × tasks matrix for each measure that could be taken."""
 
     arm: Arm
+    tasks: np.ndarray
     result: ArmResult
     scores: dict[str, Floats] = field(default_factory=dict)
 
@@ -65,23 +65,34 @@ def compare(
     """Raises InputError if the runs were not evaluated on the same tasks."""
     runs = [run for arm in arms for run in arm.runs]
     axes = _common_axes(runs)
-    baseline, *others = measured = [_measure(arm, axes) for arm in arms]
-    span = 1.0 if metric == "success_rate" else _span(runs)
+    first, *others = arms
+    measured = [_measure(arm, _played(arm, first), axes) for arm in arms]
+    comparisons = [
+        _compare(ours, _measure(first, ours.tasks, axes), len(others), metric)
+        for ours in measured[1:]
+    ]
+    tasks = reduce(np.union1d, (each.tasks for each in measured))
     return Report(
         metric=metric,
         split=split,
-        tasks=len(axes.tasks),
+        tasks=len(tasks),
         seconds=axes.seconds or None,
         arms=[each.result for each in measured],
-        comparisons=[_compare(each, baseline, len(others), span) for each in others],
-        notes=[*notes, *_losses(arms, axes)],
-        by_task=_by_task(runs, measured, axes) if by_task else None,
+        comparisons=comparisons,
+        notes=[*notes, *_losses(measured)],
+        by_task=_by_task(runs, measured, tasks) if by_task else None,
     )
+
+
+def _played(*arms: Arm) -> np.ndarray:
+    """The tasks that no last evaluation of these arms left out."""
+    finals = [run.scores[-1] for arm in arms for run in arm.runs]
+    return np.flatnonzero(~np.isnan(finals).any(axis=0)) if finals else np.zeros(0, np.intp)
 
 
 def _common_axes(runs: Sequence[Run]) -> _Axes:
     if not runs:
-        return _Axes(np.zeros(0, np.intp), np.zeros(0), 0.0)
+        return _Axes(np.zeros(0), 0.0)
     # The run that played the most tasks is the best witness of what they were.
     witness = max(runs, key=lambda run: sum(map(bool, run.fingerprints)))
     for run in runs:
@@ -90,9 +101,8 @@ def _common_axes(runs: Sequence[Run]) -> _Axes:
                 f"The evaluation sets differ: jobs {witness.job} and {run.job} have the same "
                 "settings but met other tasks. Did the environment or its data change?"
             )
-    played = ~np.isnan([run.scores[-1] for run in runs]).any(axis=0)
     episodes = reduce(np.intersect1d, (run.episodes for run in runs))
-    return _Axes(np.flatnonzero(played), episodes, min(float(run.seconds[-1]) for run in runs))
+    return _Axes(episodes, min(float(run.seconds[-1]) for run in runs))
 
 
 def _span(runs: Sequence[Run]) -> float:
@@ -101,11 +111,12 @@ def _span(runs: Sequence[Run]) -> float:
     return float(np.ptp(values)) if len(values) else 0.0
 
 
-def _measure(arm: Arm, axes: _Axes) -> _Measured:
+def _measure(arm: Arm, tasks: np.ndarray, axes: _Axes) -> _Measured:
     seeds = [run.seed for run in arm.runs]
-    if not arm.runs or not len(axes.tasks):
-        return _Measured(arm, ArmResult(name=arm.name, seeds=seeds, left_out=arm.left_out))
-    played = [(run, scores_on(run, axes.tasks)) for run in arm.runs]
+    if not arm.runs or not len(tasks):
+        empty = ArmResult(name=arm.name, seeds=seeds, left_out=arm.left_out)
+        return _Measured(arm, tasks, empty)
+    played = [(run, scores_on(run, tasks)) for run in arm.runs]
     measures = {"final": [scores[-1] for _, scores in played]}
     if len(axes.episodes) > 1:
         # An arm that was evaluated more often would have the smoother curve, and another area.
@@ -124,7 +135,7 @@ def _measure(arm: Arm, axes: _Axes) -> _Measured:
         | {"best": best.mean, "best_episodes": best.episodes}
         | {"left_out": arm.left_out, "curve": curve}
     )
-    return _Measured(arm, result, matrices)
+    return _Measured(arm, tasks, result, matrices)
 
 
 def _curve(played: Sequence[tuple[Run, Floats]]) -> list[CurvePoint]:
@@ -144,7 +155,9 @@ def _curve(played: Sequence[tuple[Run, Floats]]) -> list[CurvePoint]:
     return points
 
 
-def _compare(ours: _Measured, baseline: _Measured, comparisons: int, span: float) -> Comparison:
+def _compare(ours: _Measured, baseline: _Measured, comparisons: int, metric: Metric) -> Comparison:
+    """Both are measured on the same tasks."""
+    span = 1.0 if metric == "success_rate" else _span([*ours.arm.runs, *baseline.arm.runs])
     differences, final = {}, None
     for name in ours.scores.keys() & baseline.scores.keys():
         a, b = ours.scores[name], baseline.scores[name]
@@ -168,6 +181,7 @@ def _compare(ours: _Measured, baseline: _Measured, comparisons: int, span: float
     return Comparison.model_validate(
         dict(differences.pop("final", Difference()))
         | {"arm": ours.arm.name, "baseline": baseline.arm.name, "verdict": verdict}
+        | {"tasks": len(ours.tasks) if ours.scores and baseline.scores else 0}
         | {"seeds_needed": needed, "advice": advice, **differences}
     )
 
@@ -180,23 +194,33 @@ def _obstacle(*pair: _Measured) -> str | None:
         return f"No verdict without the result of {counted(missing, 'more job')}."
     if min(len(arm.runs) for arm in arms) < 2:
         return "One seed gives no verdict. Run at least 3 for each arm."
-    for arm in arms:
-        if arm.left_out > MAX_LEFT_OUT * sum(len(run.labels) for run in arm.runs):
-            return f"No verdict, since {arm.name} left out over {MAX_LEFT_OUT:.0%} of its tasks."
-    if not pair[0].scores or pair[0].scores["final"].shape[1] < 2:
+    kept, total = len(pair[0].tasks), len(arms[0].runs[0].labels)
+    if total - kept > MAX_LEFT_OUT * total:
+        culprits = " and ".join(arm.name for arm in arms if arm.left_out)
+        return (
+            f"No verdict, since {culprits} left out over {MAX_LEFT_OUT:.0%} of the tasks: "
+            f"{total - kept} of {total}."
+        )
+    if kept < 2:
         return "Fewer than 2 tasks give no verdict. Raise eval.tasks."
     return None
 
 
-def _losses(arms: Sequence[Arm], axes: _Axes) -> list[str]:
-    runs, notes = [run for arm in arms for run in arm.runs], []
-    if counts := [f"{arm.name} {arm.left_out}" for arm in arms if arm.left_out]:
-        total = len(runs[0].labels)
+def _losses(measured: Sequence[_Measured]) -> list[str]:
+    notes = []
+    if counts := [f"{each.arm.name} {each.arm.left_out}" for each in measured if each.arm.left_out]:
+        kept = [
+            f"{each.arm.name} {len(each.tasks)} of {len(each.arm.runs[0].labels)}"
+            for each in measured
+            if each.arm.runs
+        ]
         notes.append(
-            f"{total - len(axes.tasks)} of {total} tasks count for no arm, because a last "
-            f"evaluation left them out. Episodes left out: {', '.join(counts)}."
+            f"Last evaluations left out episodes: {', '.join(counts)}. An arm's figures, and its "
+            "difference, are on the tasks that both it and the baseline always played: "
+            f"{', '.join(kept)}."
         )
-    if gaps := sum(int(np.isnan(run.scores[:, axes.tasks]).sum()) for run in runs):
+    scores = (run.scores[:, each.tasks] for each in measured for run in each.arm.runs)
+    if gaps := sum(int(np.isnan(each).sum()) for each in scores):
         notes.append(
             f"Earlier evaluations left out {counted(gaps, 'episode')}. The curves fill each gap "
             "from that task's neighbouring evaluations."
@@ -204,13 +228,16 @@ def _losses(arms: Sequence[Arm], axes: _Axes) -> list[str]:
     return notes
 
 
-def _by_task(runs: Sequence[Run], measured: Sequence[_Measured], axes: _Axes) -> list[TaskResult]:
-    means = {each.arm.name: each.scores["final"].mean(axis=0) for each in measured if each.scores}
+def _by_task(
+    runs: Sequence[Run], measured: Sequence[_Measured], tasks: np.ndarray
+) -> list[TaskResult]:
+    finals: dict[int, dict[str, float]] = {task: {} for task in tasks.tolist()}
+    for each in measured:
+        if each.scores:
+            means = each.scores["final"].mean(axis=0)
+            for task, mean in zip(each.tasks.tolist(), means, strict=True):
+                finals[task][each.arm.name] = mean
     return [
-        TaskResult(
-            task=task,
-            label=runs[0].labels[task],
-            finals={name: values[column] for name, values in means.items()},
-        )
-        for column, task in enumerate(axes.tasks.tolist())
+        TaskResult(task=task, label=runs[0].labels[task], finals=found)
+        for task, found in finals.items()
     ]

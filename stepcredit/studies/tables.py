@@ -20,7 +20,8 @@ def arms_csv(report: Report) -> str:
         ]
     ]
     for arm, found in zip(report.arms, [None, *report.comparisons], strict=True):
-        row: list[object] = [arm.name, report.metric, report.split, report.tasks, len(arm.seeds)]
+        tasks = found.tasks if found else report.tasks
+        row: list[object] = [arm.name, report.metric, report.split, tasks, len(arm.seeds)]
         row += [arm.final, arm.best, arm.area_by_episodes, arm.area_by_time]
         if found:
             row += [found.baseline, found.difference, found.low, found.high]

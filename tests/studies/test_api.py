@@ -9,12 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
+from prometheus_client import CollectorRegistry
 
 from stepcredit.studies.arms import check_arms, sort_into_arms
 from stepcredit_actors.store.lease import Lease
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.overrides import override_job
 from stepcredit_protocol.records import Source
+from stepcredit_services.api.app import create_app
+from stepcredit_services.settings import Settings
 from tests.studies.finished import ARMS, JOB, STUDY, finish, learns_to
 
 
@@ -193,7 +196,7 @@ def test_studies_are_listed_in_pages(http):
     assert [study["id"] for study in first["items"] + rest["items"]] == made[::-1]
 
 
-def test_a_task_that_one_arm_left_out_counts_for_neither(run):
+def test_a_task_that_one_arm_left_out_is_not_compared(run):
     def hard(_, update, task):
         return task >= 3
 
@@ -201,14 +204,18 @@ def test_a_task_that_one_arm_left_out_counts_for_neither(run):
         return None if task < 3 or (update, task) == (2, 9) else True
 
     result = run(query={"by_task": True}, grpo={"play": hard}, bepo={"play": skips_the_hard})
-    assert (result["tasks"], result["comparisons"][0]["difference"]) == (37, 0)
-    assert [task["task"] for task in result["by_task"]] == list(range(3, 40))
+    [found] = result["comparisons"]
+    assert (result["tasks"], found["tasks"], found["difference"]) == (40, 37, 0)
+    assert [t["task"] for t in result["by_task"] if "bepo" in t["finals"]] == list(range(3, 40))
     assert [point["mean"] for point in result["arms"][1]["curve"]] == [1, 1, 1]
-    assert "3 of 40 tasks count for no arm" in result["notes"][0]
+    assert "grpo 40 of 40, bepo 37 of 40" in result["notes"][0]
     assert "left out 3 episodes" in result["notes"][1]
 
 
-@pytest.mark.parametrize("kept", [lambda seed, task: task > 9, lambda seed, task: task == seed])
+@pytest.mark.parametrize(
+    "kept",
+    [lambda _, task: task > 9, lambda seed, task: task == seed, lambda s, task: task // 3 != s],
+)
 def test_an_arm_that_left_out_many_tasks_gets_no_verdict(run, kept):
     play = {"play": lambda spec, _, task: kept(spec.seed, task) or None}
     [found] = run(grpo={"play": learns_to(0)}, bepo=play)["comparisons"]
@@ -322,3 +329,45 @@ def test_evaluation_jobs_compare_but_count_each_trained_agent_once(store, job):
     ]
     with pytest.raises(InputError, match="one trained agent more than once"):
         check_arms(sort_into_arms(evaluations(("a", 2), ("a", 2), ("a", 4))))
+
+
+def test_losses_add_up_within_a_pair_and_touch_no_other_pair(run):
+    def loses(tasks, won):
+        return {"play": lambda _, update, task: None if task in tasks else won}
+
+    arms = {"a": loses({0, 1, 2}, False), "b": loses({3}, True), "c": loses({4, 5}, True)}
+    arms["d"] = loses(range(1, 40), True)
+    result = run(STUDY | {"arms": dict.fromkeys(arms)}, query={"by_task": True}, **arms)
+    found = [(each["tasks"], each["verdict"]) for each in result["comparisons"]]
+    assert found == [(36, "better"), (35, "undecided"), (0, "undecided")]
+    assert "c and a left out over 10% of the tasks: 5 of 40" in result["comparisons"][1]["advice"]
+    assert [arm["final"] for arm in result["arms"]] == [0, 1, 1, None]
+    assert result["by_task"][0]["finals"] == {"a": 0, "c": 1}
+
+
+def test_a_study_is_refused_whole_if_the_queue_has_no_room(http, store, monkeypatch):
+    monkeypatch.setattr("stepcredit_actors.store.studies.MAX_ACTIVE", 6)
+    study = http.post("/v1/studies", json=STUDY).json()
+    assert http.post("/v1/studies", json=STUDY).status_code == 201
+    assert http.post("/v1/studies", json=STUDY | {"seeds": [2, 3]}).status_code == 409
+    assert (store.active(), len(http.get("/v1/studies").json()["items"])) == (ids(study), 1)
+    http.post(f"/v1/studies/{study['id']}/cancel")
+    other = http.post("/v1/jobs", json=JOB).json()["id"]
+    assert "no room for 6" in http.post("/v1/studies", json=STUDY).json()["detail"]
+    assert store.active() == [other]
+
+
+@pytest.mark.parametrize("new_jobs_only", [False, True])
+def test_a_study_sent_again_keeps_its_turn_unless_only_new_jobs_run(store, new_jobs_only):
+    app = create_app(store, Settings(new_jobs_only=new_jobs_only), CollectorRegistry())
+    http = TestClient(app, base_url="http://127.0.0.1:8000")
+    ours = ids(http.post("/v1/studies", json=STUDY).json())
+    other = http.post("/v1/jobs", json=JOB).json()["id"]
+    http.post("/v1/studies", json=STUDY)
+    assert store.active() == ([other, *ours] if new_jobs_only else [*ours, other])
+
+
+@pytest.mark.parametrize("key", ["tensorboard", "activation_checkpointing"])
+def test_what_does_not_change_learning_makes_no_arm(store, job, key):
+    jobs = [store.job(job()), store.job(job(seed=1, train={key: True}))]
+    assert list(sort_into_arms(jobs).values()) == [jobs]

@@ -83,3 +83,12 @@ def test_scores_that_never_vary_still_leave_doubt():
     assert contrast(np.ones((2, 2)), np.zeros((2, 2)), 1).verdict == "undecided"
     assert contrast(np.zeros((3, 128)), np.ones((3, 128)), 1).verdict == "worse"
     assert contrast(np.zeros((3, 8)), np.zeros((3, 8)), 1, span=0).verdict == "undecided"
+
+
+@pytest.mark.parametrize("value", [0.0, 0.1, -0.1, 0.7, -1.3, 1e12 / 3, 1e-170 / 3])
+@pytest.mark.parametrize("tasks", [16, 128])
+def test_rounding_gives_no_verdict(value, tasks):
+    for other in (value, value * (1 + 2**-52)):
+        ours, theirs = np.full((3, tasks), value), np.full((5, tasks), other)
+        found = contrast(ours, theirs, 1, abs(other - value))
+        assert (found.verdict, found.seeds_needed()) == ("undecided", None)

@@ -100,3 +100,12 @@ def test_an_unfair_or_broken_arm_is_refused(arm, message):
 def test_a_bad_study_is_refused(changes, message):
     with pytest.raises(InputError, match=message):
         plan(**changes)
+
+
+def test_the_size_of_all_jobs_is_bounded_before_any_prompt_is_compiled():
+    job = JOB | {"agent": {"prompt": "{% broken " + "x" * 50_000}}
+    with pytest.raises(InputError, match=r"agent\.prompt"):
+        plan(job=job)
+    for many in ({"seeds": list(range(128))}, {"arms": dict.fromkeys("abcdefghijklmnop")}):
+        with pytest.raises(InputError, match="bytes together, and the limit is 2,097,152"):
+            plan(job=job, **many)

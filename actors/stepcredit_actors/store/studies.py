@@ -7,7 +7,7 @@ from typing import Any
 
 from stepcredit.studies.plan import Plan
 from stepcredit_actors.store import keys
-from stepcredit_actors.store.jobs import Conflict, NotFound, RunStore
+from stepcredit_actors.store.jobs import MAX_ACTIVE, Conflict, NotFound, RunStore
 from stepcredit_actors.store.keys import JobKeys
 from stepcredit_protocol.records import JobState, Page
 from stepcredit_protocol.study import StudyJob, StudyRecord
@@ -23,10 +23,12 @@ class StudyStore:
     def __init__(self, store: RunStore) -> None:
         self._redis = store.redis
 
-    def submit(self, plan: Plan) -> StudyRecord:
+    def submit(self, plan: Plan, *, new_turns: bool = False) -> StudyRecord:
         """Queue, in one transaction, every job of the plan that has not yet succeeded.
 
         A job that an earlier study made is used again, and goes on from its last checkpoint.
+        If it is still in the queue it keeps its place, unless `new_turns` says that the scheduler
+        runs only what was queued after it began.
         """
         first = self._redis.incrby(keys.SEQUENCE, len(plan.jobs)) - len(plan.jobs) + 1
         digests, baseline = [job.digest for job in plan.jobs], plan.jobs[0].spec
@@ -36,6 +38,11 @@ class StudyStore:
             pipe.watch(*(job.fields for job in known))
             states = [pipe.hget(job.fields, "state") for job in known]
             earlier = pipe.get(_key(plan.id))
+            added = sum(state not in (*_UNFINISHED, "succeeded") for state in states)
+            if added and pipe.zcard(keys.ACTIVE) + added > MAX_ACTIVE:
+                raise Conflict(
+                    f"The queue takes {MAX_ACTIVE:,} jobs, and has no room for {added} more."
+                )
             pipe.multi()
             members = []
             for place, planned in enumerate(plan.jobs):
@@ -45,8 +52,8 @@ class StudyStore:
                     job.create(pipe, spec.model_dump_json(), first + place)
                     pipe.hset(STUDY_JOBS, digests[place], job.id)
                 elif state in _UNFINISHED:
-                    # A new turn, since `stepcredit study` runs only what was queued after it began.
-                    pipe.zadd(keys.ACTIVE, {job.id: first + place})
+                    if new_turns:
+                        pipe.zadd(keys.ACTIVE, {job.id: first + place})
                 elif state != "succeeded":
                     job.requeue(pipe, state, first + place)
                 members.append(

@@ -33,7 +33,9 @@ def _takes(model: type[Section]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-@router.post("/studies", status_code=201, openapi_extra=_takes(StudySpec), responses=problems(413))
+@router.post(
+    "/studies", status_code=201, openapi_extra=_takes(StudySpec), responses=problems(409, 413)
+)
 def submit(body: RawBody, store: Store, request: Request, response: Response) -> StudyRecord:
     """Queue all of a study's jobs, or none. Sending it again resumes it, under the same id."""
     plan = plan_study(validate(StudySpec, read_body(body)))
@@ -43,7 +45,7 @@ def submit(body: RawBody, store: Store, request: Request, response: Response) ->
         except InputError as error:
             raise InputError(f"The job of the arm {arm!r}: {error}") from None
     response.headers["Location"] = f"/v1/studies/{plan.id}"
-    return StudyStore(store).submit(plan)
+    return StudyStore(store).submit(plan, new_turns=request.app.state.settings.new_jobs_only)
 
 
 @router.get("/studies")

@@ -6,16 +6,20 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Request, Response
 
+from stepcredit.credit.methods.gepo import GepoOptions
+from stepcredit.credit.options import Options
 from stepcredit.credit.registry import parse_options
 from stepcredit.storage import read_file
 from stepcredit_actors.store.jobs import NotFound, RunStore
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.records import SavedFile
+from stepcredit_services.api.credit import _refuse_costly
 from stepcredit_services.api.errors import problems
 from stepcredit_services.api.parameters import JobId, Store
 from stepcredit_services.web.pages import json_response, static_file
-from stepcredit_services.web.picture import Picture, options_for, picture_of
-from stepcredit_services.web.rollouts import Index, RolloutFile
+from stepcredit_services.web.patterns import strip_group
+from stepcredit_services.web.picture import Picture, check_size, options_for, picture_of
+from stepcredit_services.web.rollouts import Group, Index, RolloutFile
 
 router = APIRouter(tags=["viewer"])
 
@@ -64,7 +68,9 @@ def picture(
     if allowed and method not in (own.method, *allowed):
         raise InputError(f"This server does not allow the method {method!r}.")
     options = options_for(method, own.method, parse_options(own.method, own.options))
-    return json_response(picture_of(_open(_url(store, job, update)).group(group), method, options))
+    check_size(found := _open(_url(store, job, update)).group(group))
+    _check_cost(keyed := strip_group(found, options.key_ignore), options)
+    return json_response(picture_of(found, method, options, keyed))
 
 
 @router.get(
@@ -75,6 +81,18 @@ def image(job: JobId, update: Number, group: Number, step: int, store: Store) ->
     url = _url(store, job, update)
     folder = url.rpartition("/")[0]
     return _open(url).image(group, step, lambda name: read_file(f"{folder}/{name}"))
+
+
+def _check_cost(group: Group, options: Options) -> None:
+    """A job's options may ask no more of this process than `/v1/credit` would take."""
+    elsewhere = "`stepcredit view` has no such limit."
+    usual = GepoOptions().encoder
+    if isinstance(options, GepoOptions) and options.semantic_weight and options.encoder != usual:
+        raise InputError(f"The server loads only the encoder {usual}. {elsewhere}")
+    try:
+        _refuse_costly(group.episodes, options)
+    except InputError as error:
+        raise InputError(f"{str(error).partition('. ')[0]}. {elsewhere}") from None
 
 
 def _url(store: RunStore, job: str, update: int) -> str:

@@ -88,13 +88,19 @@ def options_for(method: str, own_method: str, own: Options) -> Options:
     return own if method == own_method else parse_options(method, keys)
 
 
-def picture_of(group: Group, method: str, options: Options) -> Picture:
+def check_size(group: Group) -> None:
     if len(group.extras) > MAX_STEPS:
         raise InputError(
             f"This group has {len(group.extras):,} steps, and the viewer draws {MAX_STEPS:,}. "
             "`stepcredit explain` has no such limit."
         )
-    credit = credit_graph(graph := build_graph(group.episodes, options), method, options)
+
+
+def picture_of(group: Group, method: str, options: Options, keyed: Group | None = None) -> Picture:
+    """`keyed` is the group after `key_ignore`, if the caller has applied that itself."""
+    check_size(group)
+    rest = options.model_copy(update={"key_ignore": []}) if keyed else options
+    credit = credit_graph(graph := build_graph((keyed or group).episodes, rest), method, rest)
     own = credit.estimate.details.get("state value")
     values = solve_values(graph, options.gamma) if own is None else set_means(own, graph.state)
     return Picture(
