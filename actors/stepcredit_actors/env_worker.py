@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepcredit.agent.trajectory import Assignment, Outcome
-from stepcredit.sampling import Reply, Request
 from stepcredit.schedule import Survey
-from stepcredit_actors.calls import answer
+from stepcredit_actors.channel import Sender
 from stepcredit_actors.process import prepare_process
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
@@ -23,18 +22,13 @@ class EnvWorker:
         from stepcredit.agent.player import Player
 
         self._player = Player(job)
-        self._replicas = replicas
+        self._senders = [Sender(replica) for replica in replicas]
 
     async def survey(self, splits: Sequence[str]) -> Survey:
         return await self._player.survey(splits)
 
     async def play(self, assignment: Assignment, isolated: bool) -> Outcome:
-        replica = self._replicas[assignment.replica]
-
-        async def generate(request: Request) -> Reply:
-            reply: Reply = await answer("inference actor", replica.generate.remote(request))
-            return reply
-
+        generate = self._senders[assignment.replica].generate
         if self._closed:
             raise StepcreditError("The job has ended.")
         episode = asyncio.create_task(self._player.play(assignment, generate, isolated=isolated))

@@ -5,6 +5,7 @@ import os
 from stepcredit.inference.engine import start_engine
 from stepcredit.inference.usage import Usage
 from stepcredit.sampling import Reply, Request, Weights
+from stepcredit_actors.channel import Receiver
 from stepcredit_actors.process import VISIBLE_GPUS, prepare_process
 from stepcredit_protocol.job import JobSpec
 
@@ -17,9 +18,13 @@ class InferenceActor:
     async def start(self, job: JobSpec, threads: int, shares_gpu: bool) -> None:
         prepare_process(threads=threads)
         self._engine = start_engine(job, shares_gpu)
+        self._receiver = Receiver(self._engine.generate)
 
-    async def generate(self, request: Request) -> Reply:
-        return await self._engine.generate(request)
+    async def submit(self, sender: str, requests: dict[int, Request]) -> None:
+        self._receiver.submit(sender, requests)
+
+    async def replies(self, sender: str) -> dict[int, Reply]:
+        return await self._receiver.replies(sender)
 
     async def usage(self) -> Usage:
         return self._engine.usage()

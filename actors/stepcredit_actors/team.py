@@ -11,6 +11,7 @@ from stepcredit.layout import BUILDER, LEARNER, REPLICA
 from stepcredit.learning.report import LearnReport
 from stepcredit.schedule import Survey
 from stepcredit_actors.calls import answer
+from stepcredit_actors.channel import SAMPLER
 from stepcredit_actors.collector import Collector
 from stepcredit_actors.graph_builder import GraphBuilder
 from stepcredit_actors.inference import InferenceActor
@@ -19,8 +20,6 @@ from stepcredit_actors.placement import Placement
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.records import EvalRecord, SamplerCounts
-
-SAMPLER = "inference actor"
 
 
 class Team:
