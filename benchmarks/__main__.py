@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import importlib
 import json
+import os
 import sys
 
 from stepcredit_protocol.errors import suggest
@@ -23,6 +24,7 @@ def main() -> None:
         if name not in NAMES:
             parser.error(f"unknown benchmark {name!r}. {suggest(name, NAMES)}")
 
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The peers and the peak are set up for a CPU.
     with contextlib.redirect_stdout(sys.stderr):
         results = {
             name: importlib.import_module(f"benchmarks.{name}").run()

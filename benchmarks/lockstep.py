@@ -23,7 +23,9 @@ from stepcredit.agent.player import Player
 from stepcredit.agent.trajectory import Assignment, Outcome
 from stepcredit.batch import build_batch
 from stepcredit.jobs import DEMO_JOB, read_job
+from stepcredit.models.heap import keep_freed_memory
 from stepcredit.models.hub import model_folder
+from stepcredit.models.linear import use_onednn
 from stepcredit.models.lora import lora_config
 from stepcredit.sampling import CreditedStep, Reply, Request, Tokens, forks
 from stepcredit.schedule import Schedule, splits_of
@@ -36,15 +38,21 @@ ROWS = 16
 
 def run() -> dict[str, Any]:
     job = read_job(DEMO_JOB, [f"train.updates={UPDATES}", "model.dtype=float32"])
-    return compare(stepcredit=apart(library.updates, job, 0), lockstep=apart(updates, job))
+    ours = apart(library.updates, job, 0)
+    theirs, lent = (apart(updates, job, onednn) for onednn in (False, True))
+    figures = {"ratio_with_our_layers_in_lockstep": lent.median / ours.median}
+    return compare(stepcredit=ours, lockstep=theirs) | figures
 
 
-def updates(job: JobSpec) -> Side:
-    return asyncio.run(_train(job))
+def updates(job: JobSpec, onednn: bool) -> Side:
+    return asyncio.run(_train(job, onednn))
 
 
-async def _train(job: JobSpec) -> Side:
+async def _train(job: JobSpec, onednn: bool) -> Side:
     base = AutoModelForCausalLM.from_pretrained(model_folder(job.model.name), dtype=torch.float32)
+    if onednn:
+        use_onednn(base)
+    keep_freed_memory()
     torch.manual_seed(job.seed)
     model = get_peft_model(base, lora_config(job.model.lora_rank or 0, "all-linear")).eval()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]

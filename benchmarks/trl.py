@@ -1,7 +1,7 @@
 """One whole single-turn update, against TRL's GRPOTrainer: 2 prompts × 8 replies of 16 tokens.
 
-Both have the same model, LoRA, prompts, reward, threads and float32, and no KL term. TRL runs with
-no gradient checkpointing, padding or logging, at two batch sizes, and its faster one counts.
+Both have the same model, LoRA, prompts, reward, threads, float32 and heap settings, and no KL term.
+TRL has no gradient checkpointing, padding or logging, and the faster of two batch sizes counts.
 A last run lends TRL our oneDNN layers, to show how much of the lead is due to them.
 """
 
@@ -45,6 +45,7 @@ def grpo(texts: list[str], batch_size: int, onednn: bool) -> Side:
     from datasets import Dataset
     from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
+    from stepcredit.models.heap import keep_freed_memory
     from stepcredit.models.hub import model_folder
     from stepcredit.models.linear import use_onednn
     from stepcredit.models.lora import lora_config
@@ -64,6 +65,7 @@ def grpo(texts: list[str], batch_size: int, onednn: bool) -> Side:
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     if onednn:
         use_onednn(model)
+    keep_freed_memory()
     with tempfile.TemporaryDirectory() as output:
         settings = trl.GRPOConfig(
             output,
@@ -75,7 +77,7 @@ def grpo(texts: list[str], batch_size: int, onednn: bool) -> Side:
             max_completion_length=TOKENS,
             generation_kwargs={"min_new_tokens": TOKENS},
             beta=0.0,
-            use_cpu=not torch.cuda.is_available(),
+            use_cpu=True,
             bf16=False,
             gradient_checkpointing=False,
             pad_to_multiple_of=None,

@@ -63,6 +63,7 @@ def lay_out(job: JobSpec, capacity: Capacity) -> Layout:
             f"resources.cpus: spread over the job's {count} processes, that puts {largest:g} CPUs "
             f"on one node, and the largest node has {capacity.node_cpus:g}."
         )
+    _check_nodes(bundles, capacity)
     return Layout(tuple(bundles))
 
 
@@ -93,6 +94,21 @@ def _cpus(wanted: ResourceSpec, processes: int, capacity: Capacity) -> float:
             f"{capacity.cpus:g}.{reason}"
         )
     return cpus
+
+
+def _check_nodes(bundles: list[Bundle], capacity: Capacity) -> None:
+    """A bundle cannot be split, so a sum that fits the cluster may not fit its nodes."""
+    full, rest = divmod(capacity.cpus, capacity.node_cpus)
+    free = [capacity.node_cpus] * min(int(full), len(bundles)) + [rest]
+    for size in sorted((bundle.cpus for bundle in bundles), reverse=True):
+        node = next((i for i, room in enumerate(free) if size <= room + 1e-6), None)
+        if node is None:
+            raise InputError(
+                f"resources.cpus: the job comes in {len(bundles)} parts of {size:g} CPUs or more, "
+                f"which do not fit {capacity.cpus:g} CPUs in nodes of {capacity.node_cpus:g}. "
+                "Ask for fewer."
+            )
+        free[node] -= size
 
 
 def _check_gpus(wanted: ResourceSpec, capacity: Capacity) -> None:

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 Tokens = tuple[int, ...]
 
+PROBE_PROMPT: Tokens = tuple(range(40, 64))
+PROBE_ANSWERS: Tokens = tuple(range(64, 96))
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -84,6 +87,8 @@ class Weights:
     bits: "NDArray[Any]" = field(repr=False, compare=False)
     """All values in a row: float32 as int32, or bfloat16 as int16. Ray shares it without a copy."""
     fingerprint: str
+    probe: tuple[float, ...] | None = None
+    """The learner's log-probabilities of PROBE_ANSWERS, for an engine that hides its weights."""
 
 
 Generate = Callable[[Request], Awaitable[Reply]]

@@ -5,12 +5,12 @@ import pytest
 import torch
 import yaml
 
-from stepcredit.inference import engine
+from stepcredit.inference.engine import engine_name
 from stepcredit.inference.vllm.settings import gpu_share
 from stepcredit.learning.learner import Learner
 from stepcredit.models.memory import estimate
+from stepcredit.sampling import CreditedStep, Reply, Sample
 from stepcredit_protocol.errors import InputError
-from stepcredit_protocol.job import ResourceSpec
 from tests.support import job_document, make_job, run_cli
 
 EIGHT_GPUS = {"STEPCREDIT_CAPACITY_CPUS": "64", "STEPCREDIT_CAPACITY_GPUS": "8"}
@@ -85,10 +85,37 @@ def test_vllm_gets_what_a_learner_leaves_of_a_gpu(large):
         ({"tensor_parallel": 2}, True, False, None),
     ],
 )
-def test_which_engine_a_job_gets(monkeypatch, resources, gpu, installed, expected):
-    monkeypatch.setattr(engine.importlib.util, "find_spec", lambda _: installed or None)
+def test_which_engine_a_job_gets(resources, gpu, installed, expected):
+    job = make_job("model", resources=resources)
     if expected:
-        assert engine.engine_name(ResourceSpec(**resources), gpu) == expected
+        assert engine_name(job, gpu, not gpu, installed) == expected
     else:
         with pytest.raises(InputError, match="'vllm' extra"):
-            engine.engine_name(ResourceSpec(**resources), gpu)
+            engine_name(job, gpu, not gpu, installed)
+
+
+def test_lora_in_float32_on_a_gpu_is_not_given_to_vllm():
+    assert engine_name(make_job("model"), True, True, True) == "transformers"
+    with pytest.raises(InputError, match="no LoRA in float32"):
+        engine_name(make_job("model", resources={"engine": "vllm"}), True, True, True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("rank", [8, None])
+def test_the_estimate_is_near_what_a_pack_keeps(model_of, rank, dtype):
+    folder = model_of("qwen2", hidden_size=128, intermediate_size=640, head_dim=32)
+    sizes = {"max_prompt_tokens": 992, "max_reply_tokens": 32}
+    model = {"lora_rank": rank, "dtype": dtype}
+    job = make_job(folder, model_=model, agent=sizes, train={"kl": 0, "pack_tokens": 1024})
+    learner, kept = Learner(job), {}
+    own = {p.untyped_storage().data_ptr() for p in learner.policy.model.parameters()}
+
+    def note(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    sample = Sample((5,) * 1024, Reply((6,), (0.0,), 0), choices=((6,), (7,)))
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        learner.update([[CreditedStep(sample, 1.0)]])
+    found = sum(storage.nbytes() for place, storage in kept.items() if place not in own)
+    assert 0.7 < found / estimate(job, learner.policy.dtype).learner_work < 1.1

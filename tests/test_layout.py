@@ -71,6 +71,11 @@ def test_models_that_compute_at_once_divide_the_jobs_cores(job, learner, replica
             Capacity(cpus=16, gpus=16, node_cpus=4, node_gpus=4),
             "hold at most 4 replicas of 3 GPUs",
         ),
+        (
+            {"cpus": 15, "env_workers": 2, "colocate": False},
+            Capacity(cpus=16, node_cpus=4),
+            "5 parts of 3 CPUs or more, which do not fit 16 CPUs in nodes of 4",
+        ),
         ({"cpus": 64, "learners": 4, "tensor_parallel": 4}, TWO_NODES, "largest node has 32"),
     ],
 )

@@ -15,10 +15,12 @@ class InferenceActor:
         """The devices that Ray gave this replica, for the learners that share them."""
         return os.environ[VISIBLE_GPUS].split(",")
 
-    async def start(self, job: JobSpec, threads: int, shares_gpu: bool) -> None:
-        prepare_process(threads=threads)
+    async def start(self, job: JobSpec, threads: int, has_gpu: bool, shares_gpu: bool) -> bool:
+        """Returns whether its weights have to come with a probe."""
+        prepare_process(threads=threads, gpus=None if has_gpu else "")
         self._engine = start_engine(job, shares_gpu)
         self._receiver = Receiver(self._engine.generate)
+        return self._engine.needs_probe
 
     async def submit(self, sender: str, requests: dict[int, Request]) -> None:
         self._receiver.submit(sender, requests)

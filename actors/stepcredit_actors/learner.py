@@ -1,6 +1,5 @@
 """The learner actor: one rank."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,16 +8,13 @@ import ray
 from stepcredit.learning.report import LearnReport
 from stepcredit.sampling import CreditedStep, Weights
 from stepcredit.storage import reading_folder, writing_folder
-from stepcredit_actors.process import VISIBLE_GPUS, prepare_process
+from stepcredit_actors.process import prepare_process
 from stepcredit_protocol.job import JobSpec
 
 
 class LearnerActor:
     def prepare(self, threads: int, gpu: str | None) -> None:
-        """`gpu` is a replica's device, if this learner shares one."""
-        if gpu is not None:
-            os.environ[VISIBLE_GPUS] = gpu
-        prepare_process(threads=threads)
+        prepare_process(threads=threads, gpus=gpu)
 
     def open_meeting(self) -> tuple[str, int]:
         from stepcredit.learning.sharding import open_meeting
@@ -42,23 +38,18 @@ class LearnerActor:
         if checkpoint is not None:
             with reading_folder(checkpoint) as folder:
                 load_checkpoint(self._learner, folder)
+        _release_gpu_memory()
         return self._learner.why_no_trees
 
     def update(self, episodes: Sequence[Sequence[CreditedStep]]) -> LearnReport:
-        import torch
-
         report = self._learner.update(episodes)
-        if not torch.cuda.is_available():
-            return report
-        peak = torch.cuda.max_memory_reserved()
-        torch.cuda.empty_cache()  # A replica on this GPU is about to wake.
-        torch.cuda.reset_peak_memory_stats()
-        return replace(report, gpu_bytes=peak)
+        return replace(report, gpu_bytes=_release_gpu_memory())
 
     @ray.method(num_returns=2)
-    def weights(self) -> tuple[str | None, Weights | None]:
+    def weights(self, probed: bool) -> tuple[str | None, Weights | None]:
         """Two results, so that the weights go to the samplers without passing the trainer."""
-        weights = self._learner.weights()
+        weights = self._learner.weights(probed)
+        _release_gpu_memory()
         return weights.fingerprint if weights else None, weights
 
     def checkpoint(self, url: str) -> None:
@@ -74,3 +65,15 @@ class LearnerActor:
             with writing_folder(url) as folder:
                 policy.export(folder)
                 Chat(self._learner.job.model).save(folder)
+
+
+def _release_gpu_memory() -> int | None:
+    """For a replica on this GPU that is about to start or wake. Returns the peak until now."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return None
+    peak = torch.cuda.max_memory_reserved()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    return peak

@@ -28,7 +28,7 @@ class LearnerGroup:
         """Returns why the model cannot share prefixes, if it cannot."""
 
         async def prepare(rank: int) -> None:
-            gpu = None
+            gpu = None if self._placement.layout.gpus else ""
             if shared := self._placement.layout.shared_gpu((LEARNER, rank)):
                 replica, place = shared
                 gpu = (await answer("inference actor", replicas[replica].gpus.remote()))[place]
@@ -50,9 +50,9 @@ class LearnerGroup:
         memory = [report.gpu_bytes for report in reports if report.gpu_bytes is not None]
         return replace(reports[0], gpu_bytes=max(memory, default=None))
 
-    async def weights(self) -> tuple[str, Any]:
+    async def weights(self, probed: bool) -> tuple[str, Any]:
         """The fingerprint, and a reference to the weights."""
-        results = [rank.weights.remote() for rank in self._ranks]
+        results = [rank.weights.remote(probed) for rank in self._ranks]
         fingerprints = await _all(fingerprint for fingerprint, _ in results)
         return fingerprints[0], results[0][1]
 

@@ -10,8 +10,13 @@ USER_HOME = "STEPCREDIT_USER_HOME"
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
-def prepare_process(*, threads: int = 0) -> None:
-    """`threads` is for a process with a model: how many cores are its to compute on."""
+def prepare_process(*, threads: int = 0, gpus: str | None = None) -> None:
+    """For a process with a model: how many cores it computes on, and which GPUs if not Ray's.
+
+    Ray shows every GPU to a process that has reserved none.
+    """
+    if gpus is not None:
+        os.environ[VISIBLE_GPUS] = gpus
     # The local Ray runs with a private HOME. Environments expect `~` to be the user's.
     if home := os.environ.get(USER_HOME):
         os.environ["HOME"] = home

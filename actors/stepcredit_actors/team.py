@@ -25,6 +25,8 @@ from stepcredit_protocol.records import EvalRecord, SamplerCounts
 class Team:
     """The trainer owns these actors, so Ray ends them when it ends."""
 
+    _probed = False
+
     def __init__(self, job: JobSpec, placement: Placement) -> None:
         self._job = job
         self._placement = placement
@@ -51,8 +53,10 @@ class Team:
             if number in self._hosts:
                 await learners  # vLLM measures free memory, which must not change meanwhile.
             threads = self._placement.threads((REPLICA, number))
-            replica = self._replicas[number]
-            await answer(SAMPLER, replica.start.remote(self._job, threads, number in self._hosts))
+            gpu = self._placement.layout.gpus > 0, number in self._hosts
+            starting = self._replicas[number].start.remote(self._job, threads, *gpu)
+            if await answer(SAMPLER, starting):
+                self._probed = True
 
         await asyncio.gather(
             learners,
@@ -85,7 +89,7 @@ class Team:
 
     async def sync(self) -> None:
         """Hand the learner's weights to every replica, and check that they arrived."""
-        expected, weights = await self._learners.weights()
+        expected, weights = await self._learners.weights(self._probed)
         loading = [answer(SAMPLER, replica.load.remote(weights)) for replica in self._replicas]
         for number, found in enumerate(await asyncio.gather(*loading)):
             if found != expected:

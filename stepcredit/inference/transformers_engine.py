@@ -35,6 +35,8 @@ class TransformersEngine:
     cores they sleep between operations instead of spinning, which doubles the time of a pass.
     """
 
+    needs_probe = False
+
     def __init__(self, job: JobSpec, thread: ThreadPoolExecutor | None = None) -> None:
         self._thread = thread or ThreadPoolExecutor(1, "model")
         self.policy = self._thread.submit(Policy, job.model, seed=job.seed).result()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
@@ -17,7 +17,7 @@ from stepcredit.models.heap import keep_freed_memory
 from stepcredit.models.policy import Policy
 from stepcredit.models.probe import why_no_trees
 from stepcredit.models.weights import assign, pack_weights
-from stepcredit.sampling import CreditedStep, Reply, Sample, Weights
+from stepcredit.sampling import PROBE_ANSWERS, PROBE_PROMPT, CreditedStep, Reply, Sample, Weights
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.records import TokenCounts
@@ -92,10 +92,12 @@ class Learner:
         done = [work for batch in batches for work in batch.work if work.counts]
         return self._report(done, figures, staleness)
 
-    def weights(self) -> Weights | None:
+    def weights(self, probed: bool = False) -> Weights | None:
         """For the samplers, on rank 0."""
-        whole = self.ranks.gather(self.policy)
-        return None if whole is None else pack_weights(self.policy, self.version, whole)
+        probe = self._probe() if probed else None
+        if (whole := self.ranks.gather(self.policy)) is None:
+            return None
+        return replace(pack_weights(self.policy, self.version, whole), probe=probe)
 
     def whole_policy(self) -> Policy | None:
         """The policy in one piece, on rank 0."""
@@ -106,6 +108,15 @@ class Learner:
         policy = Policy(self.job.model, master_weights=True, on_host=True)
         assign(policy, whole)
         return policy
+
+    @torch.no_grad()
+    def _probe(self) -> tuple[float, ...]:
+        def forward() -> Tensor:
+            with self.policy.autocast():
+                hidden = self.policy.run_rows([PROBE_PROMPT], {})[-1:]
+                return self.policy.head.logprobs_among(hidden, [PROBE_ANSWERS], 1.0)[0]
+
+        return tuple(self.ranks.run(self.policy, forward).tolist())
 
     def _prepare(self, steps: Sequence[CreditedStep]) -> _MiniBatch:
         settings, ranks = self.job.train, self.ranks

@@ -7,6 +7,7 @@ subtree. That one number for each key gives the block mask, with no matrix of no
 import logging
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +28,7 @@ class FlexTreeAttention:
 
     def __init__(self, runs: Sequence[Run], device: torch.device) -> None:
         self._nodes = sum(len(run.tokens) for run in runs)
-        padded = -(-self._nodes // BLOCK) * BLOCK
+        padded = max(-(-self._nodes // BLOCK), 2) * BLOCK  # One block would compile on its own.
         ends, depths = np.arange(1, padded + 1), np.zeros(padded, dtype=np.int64)
         for run in runs:
             ends[run.path] = run.path[-1] + 1
@@ -46,7 +47,8 @@ class FlexTreeAttention:
         window: int | None,
     ) -> Tensor:
         padding = 0, 0, 0, len(self._ends) - self._nodes
-        inputs = [nn.functional.pad(part.to(value.dtype), padding) for part in (query, key, value)]
+        parts = (part.to(value.dtype) for part in (query, key, value))
+        inputs = [nn.functional.pad(part, padding).contiguous() for part in parts]
         mask = self.block_mask(window)
         with torch.autocast(query.device.type, enabled=False):
             result = _kernel()(*inputs, block_mask=mask, scale=scale, enable_gqa=True)
@@ -92,27 +94,30 @@ def flex_works(
     device: torch.device, dtype: torch.dtype, heads: int, key_heads: int, size: int
 ) -> bool:
     """Whether the kernel compiles for these heads, and agrees with the masks of small blocks."""
-    tree = PrefixTree()
-    for branch in range(3):
-        tree.add((0,) * (BLOCK + 10) + (branch,) * 50)
-    random = torch.Generator(device).manual_seed(0)
-    inputs = [
-        torch.randn(1, n, tree.size, size, generator=random, device=device, dtype=dtype)
-        for n in (heads, key_heads, key_heads)
-    ]
-
-    @torch.enable_grad()
-    def results(attention: Callable[..., Tensor]) -> list[Tensor]:
-        output = attention(0, *(part.requires_grad_() for part in inputs), None, None)
-        return [output, *torch.autograd.grad(output.square().sum(), inputs)]
-
-    expected = results(TreeAttention(tree.runs, device, None))
     try:
-        found = results(FlexTreeAttention(tree.runs, device))
-        for one, other in zip(found, expected, strict=True):
-            if not (one - other).float().norm() <= 0.03 * other.float().norm():
-                raise ArithmeticError("its result is wrong")
+        for trunk in (BLOCK + 10, 3 * BLOCK):  # The second length compiles the kernel for any.
+            _compare(trunk, device, dtype, (heads, key_heads, key_heads), size)
     except Exception as error:  # The compiler raises many kinds, and needs a C compiler.
         logger.warning("FlexAttention is off, which is slower. %s", summarize(error)[:300])
         return False
     return True
+
+
+@torch.enable_grad()
+def _compare(
+    trunk: int, device: torch.device, dtype: torch.dtype, heads: Sequence[int], size: int
+) -> None:
+    tree, random = PrefixTree(), torch.Generator(device).manual_seed(0)
+    for branch in range(3):
+        tree.add((0,) * trunk + (branch,) * 50)
+    options: dict[str, Any] = {"generator": random, "device": device, "dtype": dtype}
+    inputs = [torch.randn(1, n, tree.size, size, requires_grad=True, **options) for n in heads]
+
+    def results(attention: Callable[..., Tensor]) -> list[Tensor]:
+        output = attention(0, *inputs, None, None)
+        return [output, *torch.autograd.grad(output.square().sum(), inputs)]
+
+    found = results(FlexTreeAttention(tree.runs, device))
+    for one, other in zip(found, results(TreeAttention(tree.runs, device, None)), strict=True):
+        if not (one - other).float().norm() <= 0.03 * other.float().norm():
+            raise ArithmeticError("its result is wrong")

@@ -31,6 +31,8 @@ class Estimate:
     """What a learner keeps between updates."""
     learner_work: int
     """What it adds for its largest pack."""
+    learner_loading: int
+    """The host memory of the whole model, which each learner loads before it keeps its shard."""
 
 
 def empty_model(name: str) -> Any:
@@ -59,12 +61,13 @@ def estimate(job: JobSpec, dtype: torch.dtype) -> Estimate:
         trained, frozen = parameters, parameters * (job.train.kl > 0)
     # A sharded learner holds its embeddings and two layers whole, with their gradients.
     whole = parameters - sum(map(_count, layers[2:]))
-    gathered = whole * (width + 4 * (not rank)) * (ranks > 1)
+    # One that is alone has a copy in bfloat16 of all that it trains.
+    copies = whole * (width + 4 * (not rank)) if ranks > 1 else trained * width * (width < 4)
 
     longest = job.agent.max_prompt_tokens + job.agent.max_reply_tokens
     tokens = max(job.train.pack_tokens, longest)
-    # For its backward pass, a layer keeps about the inputs and outputs of its linear parts.
-    saved = sum(m.in_features + m.out_features for m in linear)
+    # For its backward pass, a layer keeps about half as much again as its linear parts see.
+    saved = sum(m.in_features + m.out_features for m in linear) * 3 // 2
     if job.train.activation_checkpointing:
         saved = saved // max(len(layers), 1) + len(layers) * config.hidden_size
     logits = min(tokens * config.vocab_size, CHUNK_LOGITS) * (job.agent.actions != "choice")
@@ -79,7 +82,8 @@ def estimate(job: JobSpec, dtype: torch.dtype) -> Estimate:
         sampler_weights=(parameters * width + trained * 4 * bool(rank)) // parts,
         cache_token=2 * keys * width // parts,
         learner_state=(frozen * width + trained * _TRAINED_BYTES) // ranks,
-        learner_work=tokens * saved * width + 5 * 4 * logits + gathered,
+        learner_work=tokens * saved * width + 5 * 4 * logits + copies,
+        learner_loading=parameters * (width if rank else 4),
     )
 
 

@@ -9,7 +9,7 @@ _state = {}
 
 
 def _join(rank, count, meeting):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     import torch
 
     from stepcredit.learning.sharding import ShardedRanks
@@ -60,4 +60,4 @@ def train(ranks, job, updates, load=None, save=None, export=None):
     if export and (policy := learner.whole_policy()):
         policy.export(export)
     held = sum(learner.ranks.local(p).numel() for p in learner.policy.model.parameters())
-    return reports, learner.weights(), held
+    return reports, learner.weights(probed=True), held

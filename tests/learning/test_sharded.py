@@ -52,6 +52,7 @@ def assert_same(sharded, alone, tolerance=1e-4):
                 near = None if value is None else pytest.approx(value, tolerance, tolerance / 10)
                 assert getattr(found, name) == near, name
     assert [result[1] is None for result in sharded] == [False, *[True] * (len(sharded) - 1)]
+    assert sharded[0][1].probe == pytest.approx(weights.probe, abs=10 * tolerance)
     # The mean, since AdamW turns the rounding of a gradient near 0 into a whole step.
     assert (flat(sharded[0][1]) - flat(weights)).abs().mean() < tolerance / 100
 

@@ -21,7 +21,7 @@ def test_weights_that_do_not_arrive_stop_the_run(tiny_model, monkeypatch):
     def sync():
         team = Team.__new__(Team)
         team._learners = SimpleNamespace(
-            weights=lambda: asyncio.sleep(0, (weights.fingerprint, weights))
+            weights=lambda _: asyncio.sleep(0, (weights.fingerprint, weights))
         )
         team._replicas = [
             SimpleNamespace(load=SimpleNamespace(remote=TransformersEngine(job).load))

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import make_model
 
-os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "head_dim": 32, "vocab_size": 1280}
 """vLLM's kernels want heads of at least 32, and a fork may have over 1,024 tokens."""
 

@@ -12,8 +12,9 @@ from stepcredit.agent.agent import Agent
 from stepcredit.agent.prompts import Prompter, Turn
 from stepcredit.inference.transformers_engine import TransformersEngine
 from stepcredit.learning.learner import Learner
-from stepcredit.models.weights import pack_weights
+from stepcredit.models.weights import pack_weights, unpack_weights
 from stepcredit.sampling import Request, Sample
+from stepcredit_protocol.errors import StepcreditError
 from tests.naive import (
     CHOICES,
     END,
@@ -47,7 +48,7 @@ def setup_of(job, engine, run):
     def new_weights():
         perturb(learner.policy, 0.02)
         learner.version = next(versions)
-        return pack_weights(learner.policy, learner.version)
+        return learner.weights(probed=True)
 
     return SimpleNamespace(
         job=job, engine=engine, run=run, learner=learner, sample=sample, new_weights=new_weights
@@ -125,7 +126,7 @@ def test_prefixes_are_cached_until_the_weights_change(vllm, choices):
     cached, before = cached_and_reply()
     assert cached >= 96
     weights = vllm.new_weights()
-    assert vllm.run(vllm.engine.load(weights)) == weights.fingerprint
+    vllm.run(vllm.engine.load(weights))
     cached, after = cached_and_reply()
     assert cached == 0
     assert abs(after.logprobs[0] - before.logprobs[0]) > 1e-3
@@ -148,6 +149,17 @@ def test_a_reply_under_way_keeps_its_weights(vllm):
     assert_model_agrees(vllm, vllm.sample([replace(request, max_tokens=4)]))
 
 
+@pytest.mark.skipif(ON_GPU, reason="in bfloat16, so small a change is within rounding")
+def test_weights_that_vllm_drops_stop_the_run(vllm, monkeypatch):
+    old = unpack_weights(vllm.learner.weights())
+    write = vllm.engine._files.write
+    with monkeypatch.context() as patch:
+        patch.setattr(vllm.engine._files, "write", lambda _, folder: write(old, folder))
+        with pytest.raises(StepcreditError, match=r"did not reach the sampler.*on a probe"):
+            vllm.run(vllm.engine.load(vllm.new_weights()))
+    vllm.run(vllm.engine.load(vllm.new_weights()))
+
+
 def test_new_weights_wake_a_sleeping_engine(vllm):
     vllm.run(vllm.engine.sleep())
     vllm.run(vllm.engine.load(vllm.new_weights()))
@@ -168,4 +180,4 @@ def test_images_reach_vllm_as_they_reach_the_learner(started, tmp_path, rank):
         for part in (requests[:-1], requests[-1:], requests[:-1]):
             report = vllm.learner.update(as_episodes(vllm.sample(part)))
             assert report.logprob_gap < TOLERANCE
-            run(engine.load(vllm.learner.weights()))
+            run(engine.load(vllm.learner.weights(probed=True)))

@@ -10,11 +10,10 @@ import torch
 import yaml
 from rich.table import Table
 
-from stepcredit.inference.engine import CPU_CACHE_MB, engine_name
+from stepcredit.inference.engine import CPU_CACHE_MB, engine_name, has_vllm
 from stepcredit.layout import LEARNER, REPLICA, Bundle, lay_out
 from stepcredit.models.memory import estimate
 from stepcredit_protocol.capacity import Capacity
-from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_services.cli.common import stdout
 
@@ -49,7 +48,8 @@ def print_plan(job: JobSpec, declared: Capacity | None, as_json: bool) -> None:
     stdout.print(
         f"\nA learner keeps {_gb(memory['learner_state'])} and adds {_gb(memory['learner_work'])} "
         f"for its largest pack. A replica has {_gb(memory['sampler_weights'])} of weights and "
-        f"{_gb(memory['cache'])} of cache. Each process takes about 0.4 GB more for itself."
+        f"{_gb(memory['cache'])} of cache. Each process takes about 0.4 GB more for itself. "
+        f"While it loads, each learner needs {_gb(memory['learner_loading'])} of host memory."
     )
     for warning in plan["warnings"]:
         stdout.print(f"Warning: {warning}")
@@ -58,13 +58,9 @@ def print_plan(job: JobSpec, declared: Capacity | None, as_json: bool) -> None:
 def _plan(job: JobSpec, declared: Capacity | None) -> dict[str, Any]:
     capacity = declared or this_machine()
     layout, warnings = lay_out(job, capacity), []
-    try:
-        engine = engine_name(job.resources, capacity.gpus > 0)
-    except InputError:
-        if declared is None:
-            raise
-        engine = "vllm"  # The cluster's image may have it.
     halves = job.model.dtype == "bfloat16" or (job.model.dtype == "auto" and capacity.gpus > 0)
+    # A cluster's image is taken to have vLLM, whatever this machine has.
+    engine = engine_name(job, capacity.gpus > 0, not halves, declared is not None or has_vllm())
     sizes = estimate(job, torch.bfloat16 if halves else torch.float32)
     least = (job.agent.max_prompt_tokens + job.agent.max_reply_tokens) * sizes.cache_token
     # On a GPU, the cache grows into what is left, so only the least that works is counted.
@@ -88,6 +84,9 @@ def _plan(job: JobSpec, declared: Capacity | None) -> dict[str, Any]:
                 f"That is {_gb(wanted)}, and there are {_gb(present)}. Try model.lora_rank, "
                 "train.activation_checkpointing, or shorter prompts and packs."
             )
+        loading = sizes.learner_loading * job.resources.learners
+        if loading > (host := psutil.virtual_memory().total):
+            warnings.append(f"The learners load {_gb(loading)}, and the host has {_gb(host)}.")
     return {
         "job": job.model_dump(mode="json"),
         "capacity": capacity.model_dump(),

@@ -17,13 +17,14 @@ from stepcredit.inference.vllm.files import WeightFiles
 from stepcredit.inference.vllm.prompts import Prompts
 from stepcredit.inference.vllm.settings import engine_arguments, prepare_environment
 from stepcredit.models.weights import fingerprint, unpack_weights
-from stepcredit.sampling import Reply, Request, Tokens, Weights, forks
+from stepcredit.sampling import PROBE_ANSWERS, PROBE_PROMPT, Reply, Request, Tokens, Weights, forks
 from stepcredit_protocol.errors import InputError, StepcreditError, summarize
 from stepcredit_protocol.job import JobSpec
 
 MAX_ALLOWED = 1024
 """vLLM's limit on `allowed_token_ids`."""
 REMEMBERED_FORKS = 4096
+PROBE_TOLERANCE = {"float32": 2e-3, "bfloat16": 0.5}
 
 Scores = tuple[NDArray[np.float64], int]
 """The logits of a fork's tokens, up to a constant, and how many prompt tokens were cached."""
@@ -44,6 +45,8 @@ class _Version:
 
 
 class VllmEngine:
+    needs_probe = True
+
     def __init__(self, job: JobSpec, shares_gpu: bool = False) -> None:
         prepare_environment()
         from vllm import AsyncEngineArgs
@@ -57,6 +60,7 @@ class VllmEngine:
                 f"vLLM does not start with {job.model.name}. {summarize(error)[:500]} The log has "
                 "its own output."
             ) from error
+        self._tolerance = PROBE_TOLERANCE[arguments["dtype"]]
         self._has_lora = job.model.lora_rank is not None
         self._prompts, self._files = Prompts(job.model), WeightFiles(job.model)
         self._version = _Version(0)
@@ -85,6 +89,7 @@ class VllmEngine:
             await (self._swap if self._has_lora else self._reload)(folder, weights.version)
         finally:
             shutil.rmtree(folder)
+        await self._check(weights)
         return await asyncio.to_thread(fingerprint, tensors)
 
     async def sleep(self) -> None:
@@ -100,6 +105,19 @@ class VllmEngine:
 
     def close(self) -> None:
         self._llm.shutdown()
+
+    async def _check(self, weights: Weights) -> None:
+        """The fingerprint shows only what vLLM was given. This shows what it computes with."""
+        if weights.probe is None:
+            raise ValueError("vLLM needs weights with a probe")
+        request = Request(PROBE_PROMPT, 0, 1.0, 1)
+        logits, _ = await self._score(PROBE_PROMPT, PROBE_ANSWERS, request, self._version)
+        gap = np.abs(logits - np.logaddexp.reduce(logits) - weights.probe).mean()
+        if not gap <= self._tolerance:
+            raise StepcreditError(
+                f"New weights did not reach the sampler: with version {weights.version}, vLLM and "
+                f"the learner differ by {gap:.2g} on a probe."
+            )
 
     async def _swap(self, folder: Path, number: int) -> None:
         """Nothing pauses. Cached keys carry their adapter's name, so a new name finds none."""
