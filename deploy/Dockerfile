@@ -14,7 +14,7 @@ COPY requirements.lock .
 ARG TORCH_INDEX=
 RUN pip install --constraint requirements.lock --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 COPY . .
-ARG EXTRAS=train,s3,vision
+ARG EXTRAS=train,s3,tensorboard,vision
 RUN pip install --constraint requirements.lock ".[$EXTRAS]"
 
 FROM $BASE

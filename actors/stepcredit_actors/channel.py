@@ -76,7 +76,8 @@ class Receiver:
 
     async def replies(self, sender: str) -> dict[int, Reply]:
         """Waits for at least one."""
-        ready, replies = self._ready[sender], {}
+        ready = self._ready[sender]
+        replies: dict[int, Reply] = {}
         while not replies or not ready.empty():
             number, reply = await ready.get()
             if isinstance(reply, Exception):

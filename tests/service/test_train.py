@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoTokenizer
 
 from stepcredit.credit import assign_credit
@@ -34,7 +35,8 @@ def lines(path):
 @pytest.fixture(scope="module")
 def run(tiny_model, tmp_path_factory):
     folder, watch = tmp_path_factory.mktemp("run"), Watch()
-    with start_training(folder, job_document(tiny_model), watch) as process:
+    document = job_document(tiny_model, train={"tensorboard": True})
+    with start_training(folder, document, watch) as process:
         while process.poll() is None:
             watch.look()
             time.sleep(1)
@@ -54,6 +56,15 @@ def test_the_record_tells_what_happened(run):
         assert update["tokens"]["rows"] > 5 * update["tokens"]["computed"]
         assert update["step_credit_share"] > 0
         assert min(update["seconds"].values()) > 0
+
+
+def test_tensorboard_gets_the_same_records(run):
+    record, *_ = run
+    events = EventAccumulator(str(Path(record["model_path"]).parents[1] / "tensorboard")).Reload()
+    found = {event.step: event.value for event in events.Scalars("train/loss")}
+    assert found == pytest.approx({u["update"]: u["loss"] for u in record["updates"]})
+    assert [event.step for event in events.Scalars("eval/eval/success_rate")] == [0, 2, 3]
+    assert len(events.Scalars("seconds/learn")) == 3
 
 
 def test_every_role_ran_on_loopback_and_nothing_is_left(run):

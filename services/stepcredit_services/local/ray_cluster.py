@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import site
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -90,7 +91,13 @@ def _local_environment(scratch: Path, user_home: str) -> dict[str, str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Without this, Ray swaps 127.0.0.1 for the machine's own address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "GLOO_SOCKET_IFNAME": "lo",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        # These feed Ray's dashboard and other nodes, and take their time from the models' cores.
+        "RAY_task_events_report_interval_ms": "0",
+        "RAY_enable_metrics_collection": "0",
+        "RAY_enable_timeline": "0",
+        "RAY_raylet_report_resources_period_milliseconds": "500",
         # At Ray's default of 15, any busy program starves the trainer until its lease expires.
         "RAY_worker_niceness": "0",
     }
