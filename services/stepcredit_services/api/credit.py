@@ -63,7 +63,7 @@ def post_credit(
     options = parse_options(request.method, request.options, "options")
     episodes = parse_episodes(request.episodes)
     _refuse_unsafe(options)
-    _refuse_costly(episodes, options)
+    refuse_costly(episodes, options)
     credit = credit_graph(build_graph(episodes, options), request.method, options)
     health = check_batch(episodes, credit)
     return CreditResponse(
@@ -91,7 +91,7 @@ def _refuse_unsafe(options: Options) -> None:
         )
 
 
-def _refuse_costly(episodes: Sequence[Episode], options: Options) -> None:
+def refuse_costly(episodes: Sequence[Episode], options: Options) -> None:
     """Bound everything whose cost grows faster than the request's size."""
     steps: Counter[str] = Counter()
     keys: dict[str, set[str]] = defaultdict(set)

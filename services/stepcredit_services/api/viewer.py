@@ -13,7 +13,7 @@ from stepcredit.storage import read_file
 from stepcredit_actors.store.jobs import NotFound, RunStore
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.records import SavedFile
-from stepcredit_services.api.credit import _refuse_costly
+from stepcredit_services.api.credit import refuse_costly
 from stepcredit_services.api.errors import problems
 from stepcredit_services.api.parameters import JobId, Store
 from stepcredit_services.web.pages import json_response, static_file
@@ -90,7 +90,7 @@ def _check_cost(group: Group, options: Options) -> None:
     if isinstance(options, GepoOptions) and options.semantic_weight and options.encoder != usual:
         raise InputError(f"The server loads only the encoder {usual}. {elsewhere}")
     try:
-        _refuse_costly(group.episodes, options)
+        refuse_costly(group.episodes, options)
     except InputError as error:
         raise InputError(f"{str(error).partition('. ')[0]}. {elsewhere}") from None
 
