@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 
 from stepcredit.credit import InputError, assign_credit, method_names
 from stepcredit_services.api import credit as api
+from stepcredit_services.settings import Settings
 from tests.credit.helpers import episode, offline, random_batch
 
 BATCH = [line | {"task": "win"} for line in random_batch(0)]
@@ -17,6 +18,7 @@ BATCH = [line | {"task": "win"} for line in random_batch(0)]
 @pytest.fixture
 def client():
     app = FastAPI()
+    app.state.settings = Settings()
     app.include_router(api.router)
     app.add_exception_handler(InputError, lambda _, error: JSONResponse(str(error), 422))
     return TestClient(app)

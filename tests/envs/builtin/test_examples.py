@@ -12,7 +12,8 @@ from tests.envs.builtin.helpers import write_shop
 from tests.support import ROOT, run_cli
 
 EXAMPLES = ROOT / "examples"
-JOBS = sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*.yaml"))
+FILES = sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*.yaml"))
+JOBS = [name for name in FILES if not name.startswith("studies/")]
 
 
 def prompt_after(name, env, actions):
