@@ -13,11 +13,11 @@ from tests.deploy.programs import (
     Daemon,
     Refused,
     bare_environment,
-    free_port,
     listens,
     program,
     run,
 )
+from tests.ports import free_port
 from tests.support import wait_for
 
 

@@ -15,7 +15,8 @@ import httpx
 
 from stepcredit_services.local.redis_server import find_server
 from tests.deploy.chart import containers
-from tests.deploy.programs import Daemon, bare_environment, free_port, listens
+from tests.deploy.programs import Daemon, bare_environment, listens
+from tests.ports import free_port
 from tests.support import wait_for
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

@@ -60,11 +60,6 @@ def run(name, *arguments, text=None, **variables):
     return done.stdout
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def listens(host, port):
     with contextlib.suppress(OSError), socket.create_connection((host, port), 5):
         return True

@@ -7,7 +7,8 @@ import re
 import httpx
 import yaml
 
-from tests.deploy.programs import Daemon, bare_environment, free_port, listens, program
+from tests.deploy.programs import Daemon, bare_environment, listens, program
+from tests.ports import free_port
 from tests.support import ROOT, wait_for
 
 DEPLOY = ROOT / "deploy"

@@ -18,8 +18,8 @@ from stepcredit_protocol.records import FINISHED
 from tests.deploy import operators
 from tests.deploy.chart import of_kind, selects
 from tests.deploy.kubelet import Kubelet
-from tests.deploy.programs import free_port
 from tests.deploy.prometheus import DASHBOARD, PANELS, RULES, queries, running_prometheus
+from tests.ports import free_port
 from tests.service.watch import Watch
 from tests.support import job_document
 

@@ -14,8 +14,9 @@ import yaml
 
 from stepcredit_services.local.redis_server import find_server
 from tests.deploy.chart import CHART
-from tests.deploy.programs import Daemon, Refused, bare_environment, free_port, listens, run
+from tests.deploy.programs import Daemon, Refused, bare_environment, listens, run
 from tests.deploy.prometheus import DEPLOY, RULES, running_prometheus
+from tests.ports import free_port
 from tests.support import ROOT, wait_for
 
 pytestmark = pytest.mark.deploy

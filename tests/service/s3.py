@@ -10,15 +10,10 @@ import tempfile
 
 import pytest
 
+from tests.ports import free_port
 from tests.support import wait_for
 
 _KEYS = {"accessKey": "tester", "secretKey": "not-a-real-secret"}
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
 
 
 @contextlib.contextmanager
@@ -31,7 +26,7 @@ def s3_server(folder):
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     parts = "master", "volume", "filer", "s3"
     names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    ports = {name: free_port() for name in names}
     with (
         tempfile.TemporaryDirectory() as sockets,
         (folder / "log").open("w") as log,

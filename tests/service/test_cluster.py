@@ -14,8 +14,8 @@ import pytest
 from stepcredit.storage import list_files
 from stepcredit_actors.store.jobs import RunStore
 from stepcredit_services.local.redis_server import embedded_redis
+from tests.ports import free_port
 from tests.service.daemons import SLOW, Daemon, finish, messages, reach, slow_job, until
-from tests.service.s3 import free_ports
 from tests.service.watch import Watch
 from tests.support import ROOT, make_job, wait_for
 
@@ -152,7 +152,7 @@ def test_an_api_is_alive_before_its_redis_and_ready_only_with_it(tmp_path):
     def status(path):
         return httpx.get(f"http://127.0.0.1:{port}{path}", timeout=60).status_code
 
-    [port] = free_ports(1)
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         api = Daemon(tmp_path / "log", "api", "--port", port, "--redis-url", f"unix://{folder}/s")
         try:
