@@ -1,9 +1,12 @@
 """Frozen float32 linear layers on oneDNN.
 
 PyTorch sends float32 matrix products to MKL, which leaves AVX-512 unused on AMD processors.
-oneDNN, which ships in the same wheel, uses it there and is as exact.
+oneDNN, which ships in the same wheel, uses it there and is as exact. On Intel's, it is faster only
+with packed weights, which have no backward pass.
 """
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -56,8 +59,8 @@ class _PackedLinear(OneDnnLinear):
 
 def pack_frozen(model: Any) -> None:
     """For a model that only samples. Its frozen layers then have no backward pass."""
-    for module in model.modules():
-        if type(module) is OneDnnLinear and not module.weight.requires_grad:
+    for module in _suitable(model):
+        if not module.weight.requires_grad:
             module.__class__ = _PackedLinear
     for layer in model.get_decoder().modules():
         # The head and a vision tower keep their weights, which other code reads.
@@ -67,12 +70,30 @@ def pack_frozen(model: Any) -> None:
 
 
 def use_onednn(model: nn.Module) -> None:
-    """Switch the large linear layers of a float32 model on a CPU, where that is faster."""
+    for module in _suitable(model):
+        module.__class__ = OneDnnLinear
+
+
+def mkl_is_slow() -> bool:
+    """By the maker and not by a timing, so that a machine always rounds the same way."""
+    with suppress(OSError):
+        return "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+    return False
+
+
+def _suitable(model: nn.Module) -> list[nn.Linear]:
+    """The large float32 layers on a CPU that has AVX-512."""
     if torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return
+        return []
     if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        return
-    for module in model.modules():
+        return []
+    layers = (m for m in model.modules() if isinstance(m, nn.Linear))
+    return [
+        layer
+        for layer in layers
+        if type(layer) in (nn.Linear, OneDnnLinear)
+        and layer.weight.is_cpu
+        and layer.weight.dtype == torch.float32
         # oneDNN's cost for each call outweighs its gain on matrices as thin as LoRA's.
-        if type(module) is nn.Linear and min(module.weight.shape) >= 128:
-            module.__class__ = OneDnnLinear
+        and min(layer.weight.shape) >= 128
+    ]

@@ -19,7 +19,7 @@ from stepcredit.models.flex import FlexTreeAttention, flex_works
 from stepcredit.models.head import Head
 from stepcredit.models.hub import model_folder
 from stepcredit.models.image_format import takes_images
-from stepcredit.models.linear import use_onednn
+from stepcredit.models.linear import mkl_is_slow, use_onednn
 from stepcredit.models.lora import ADAPTER, add_lora, lora_layers, switched_off
 from stepcredit.models.precision import best_device, compute_dtype
 from stepcredit.models.tree import Run
@@ -54,7 +54,7 @@ class Policy:
             self.adapter = add_lora(self.model, within, spec.lora_rank, seed)
         self._lora_layers = lora_layers(self.model)
         self.model.to(self.device).eval()  # Dropout would part the learner from the sampler.
-        if best_device().type == "cpu" and self.dtype == torch.float32:
+        if best_device().type == "cpu" and self.dtype == torch.float32 and mkl_is_slow():
             use_onednn(self.model)
         self.head = Head(self.model)
         self.note_parameters()

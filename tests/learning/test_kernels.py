@@ -6,6 +6,7 @@ from peft import get_peft_model
 from transformers import AutoModelForCausalLM
 
 from stepcredit.learning import softmax
+from stepcredit.models.linear import pack_frozen
 from stepcredit.models.lora import lora_config
 from stepcredit.models.policy import Policy
 from tests.naive import assert_close, perturb
@@ -31,9 +32,11 @@ def test_vocabulary_scores(temperature, monkeypatch):
         assert_close(*gradients, 1e-5)
 
 
+@pytest.mark.parametrize("on_amd", [False, True])
 @pytest.mark.parametrize("tokens", [5, 300])
-def test_lora_gives_what_peft_gives(model_of, tokens):
+def test_lora_gives_what_peft_gives(model_of, tokens, on_amd, monkeypatch):
     """The layers are wide enough for oneDNN, where the processor has AVX-512."""
+    monkeypatch.setattr("stepcredit.models.policy.mkl_is_slow", lambda: on_amd)
     folder = model_of("llama", hidden_size=128, intermediate_size=160, mlp_bias=True)
     policy = Policy(make_job(folder).model, on_host=True)
     perturb(policy)
@@ -55,3 +58,5 @@ def test_lora_gives_what_peft_gives(model_of, tokens):
         assert_close(policy.model(input_ids=inputs).logits, plain(input_ids=inputs).logits)
         with policy.without_adapter(), plain.disable_adapter():
             assert_close(policy.model(input_ids=inputs).logits, plain(input_ids=inputs).logits)
+        pack_frozen(policy.model)
+        assert_close(policy.model(input_ids=inputs).logits, plain(input_ids=inputs).logits)
