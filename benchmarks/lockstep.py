@@ -25,7 +25,7 @@ from stepcredit.batch import build_batch
 from stepcredit.jobs import DEMO_JOB, read_job
 from stepcredit.models.heap import keep_freed_memory
 from stepcredit.models.hub import model_folder
-from stepcredit.models.linear import use_onednn
+from stepcredit.models.linear import mkl_is_slow, use_onednn
 from stepcredit.models.lora import lora_config
 from stepcredit.sampling import CreditedStep, Reply, Request, Tokens, forks
 from stepcredit.schedule import Schedule, splits_of
@@ -39,9 +39,11 @@ ROWS = 16
 def run() -> dict[str, Any]:
     job = read_job(DEMO_JOB, [f"train.updates={UPDATES}", "model.dtype=float32"])
     ours = apart(library.updates, job, 0)
-    theirs, lent = (apart(updates, job, onednn) for onednn in (False, True))
-    figures = {"ratio_with_our_layers_in_lockstep": lent.median / ours.median}
-    return compare(stepcredit=ours, lockstep=theirs) | figures
+    figures = compare(stepcredit=ours, lockstep=apart(updates, job, False))
+    if mkl_is_slow():
+        lent = apart(updates, job, True)
+        figures["ratio_with_our_layers_in_lockstep"] = lent.median / ours.median
+    return figures
 
 
 def updates(job: JobSpec, onednn: bool) -> Side:

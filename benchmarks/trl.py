@@ -14,6 +14,7 @@ from benchmarks import library
 from benchmarks.one_turn import PROMPTS, prompts, reward
 from benchmarks.sides import MODEL, Side, apart, compare
 from stepcredit.jobs import resolve_job
+from stepcredit.models.linear import mkl_is_slow, use_onednn
 
 REPLIES, TOKENS, RANK, LEARNING_RATE = 8, 16, 16, 1e-5
 WARM_UP, TIMED = 1, 3
@@ -34,9 +35,11 @@ def run() -> dict[str, Any]:
     )
     ours = apart(library.updates, job, WARM_UP, True)
     theirs = min((apart(grpo, texts, size, False) for size in (16, 4)), key=lambda s: s.median)
-    lent = apart(grpo, texts, theirs.figures["batch_size"], True)
-    figures = {"ratio_with_our_layers_in_trl": lent.median / ours.median, "prompts": source}
-    return compare(stepcredit=ours, trl=theirs) | figures
+    figures = compare(stepcredit=ours, trl=theirs) | {"prompts": source}
+    if mkl_is_slow():
+        lent = apart(grpo, texts, theirs.figures["batch_size"], True)
+        figures["ratio_with_our_layers_in_trl"] = lent.median / ours.median
+    return figures
 
 
 def grpo(texts: list[str], batch_size: int, onednn: bool) -> Side:
@@ -47,7 +50,6 @@ def grpo(texts: list[str], batch_size: int, onednn: bool) -> Side:
 
     from stepcredit.models.heap import keep_freed_memory
     from stepcredit.models.hub import model_folder
-    from stepcredit.models.linear import use_onednn
     from stepcredit.models.lora import lora_config
 
     ends: list[float] = []

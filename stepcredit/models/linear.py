@@ -77,15 +77,17 @@ def use_onednn(model: nn.Module) -> None:
 def mkl_is_slow() -> bool:
     """By the maker and not by a timing, so that a machine always rounds the same way."""
     with suppress(OSError):
-        return "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+        return _has_avx512() and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
     return False
+
+
+def _has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _suitable(model: nn.Module) -> list[nn.Linear]:
     """The large float32 layers on a CPU that has AVX-512."""
-    if torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return []
-    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+    if not _has_avx512() or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         return []
     layers = (m for m in model.modules() if isinstance(m, nn.Linear))
     return [

@@ -35,7 +35,8 @@ def test_vocabulary_scores(temperature, monkeypatch):
 @pytest.mark.parametrize("on_amd", [False, True])
 @pytest.mark.parametrize("tokens", [5, 300])
 def test_lora_gives_what_peft_gives(model_of, tokens, on_amd, monkeypatch):
-    """The layers are wide enough for oneDNN, where the processor has AVX-512."""
+    """The layers are wide enough for oneDNN, which also runs without AVX-512."""
+    monkeypatch.setattr("stepcredit.models.linear._has_avx512", torch.backends.mkldnn.is_available)
     monkeypatch.setattr("stepcredit.models.policy.mkl_is_slow", lambda: on_amd)
     folder = model_of("llama", hidden_size=128, intermediate_size=160, mlp_bias=True)
     policy = Policy(make_job(folder).model, on_host=True)
