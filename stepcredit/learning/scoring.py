@@ -61,12 +61,14 @@ def _over_vocabulary(
 
     distinct, row_of = np.unique(nodes, return_inverse=True)
     size = max(1, CHUNK_LOGITS // head.vocabulary)
-    chunks = hidden.index_select(0, tensor(distinct)).split(size)
+    # The backward pass begins with the last chunk, so that one is full and keeps its logits.
+    starts = [0, *reversed(range(len(distinct) - size, 0, -size))]
+    chunks = hidden.index_select(0, tensor(distinct)).tensor_split(starts[1:])
     parts, order = [], []
-    for number, states in enumerate(chunks):
-        targets = np.flatnonzero(row_of // size == number)
-        inputs = states, tensor(row_of[targets] % size), tensor(np.take(sampled, targets))
-        if len(chunks) > 1 and torch.is_grad_enabled():
+    for start, states in zip(starts, chunks, strict=True):
+        targets = np.flatnonzero((row_of >= start) & (row_of < start + len(states)))
+        inputs = states, tensor(row_of[targets] - start), tensor(np.take(sampled, targets))
+        if start != starts[-1] and torch.is_grad_enabled():
             parts.append(checkpoint(chunk_scores, *inputs, use_reentrant=False))
         else:
             parts.append(chunk_scores(*inputs))

@@ -78,15 +78,23 @@ def _attend_block(
         repeats = query.shape[1] // key.shape[1]
         key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
 
-    def attend(query: Tensor) -> Tensor:
+    def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
         return nn.functional.scaled_dot_product_attention(
             query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=not key.is_cuda
         ).transpose(1, 2)
 
     if mask is None:  # Causal attention wants a query for each key.
         earlier = len(block.keys) - block.nodes
-        return attend(nn.functional.pad(query, (0, 0, earlier, 0)))[:, earlier:]
-    return attend(query.flip(2)).flip(1) if block.distance is None else attend(query)
+        return attend(nn.functional.pad(query, (0, 0, earlier, 0)), key, value, None)[:, earlier:]
+    if block.distance is None:
+        return attend(query.flip(2), key, value, mask).flip(1)
+    if query.is_cuda or len(block.bands) == 1:
+        return attend(query, key, value, mask)
+    bands = [
+        attend(query[:, :, nodes], key[:, :, :keys], value[:, :, :keys], mask[:, :, nodes, :keys])
+        for nodes, keys in block.bands
+    ]
+    return torch.cat(bands, dim=1)
 
 
 def _attend(

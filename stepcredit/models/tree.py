@@ -5,8 +5,10 @@ short runs are merged into blocks that each get a small mask. A long run is a bl
 needs no mask in memory, so none grows with the square of the pass.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,11 @@ _CALL_COST = {"cpu": 8_000, "cuda": 50_000}
 _KEY_COST = 8
 
 MAX_MASKED_NODES = 256
+
+# The CPU's causal kernel skips hidden keys only 512 at a time. So a path of up to this many keys
+# gets a mask anyway, and goes in bands of nodes, each of which stops at the last key that it sees.
+CPU_MASKED_KEYS = 768
+CPU_BAND_NODES = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +44,7 @@ class Run:
         return self.sequence[self.start :]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Block:
     """Consecutive nodes of a pass, and the keys that they attend to."""
 
@@ -48,6 +55,14 @@ class Block:
 
     None for a long run, whose keys are its path and whose nodes are the last of them.
     """
+
+    @cached_property
+    def bands(self) -> list[tuple[slice, int]]:
+        """Even parts of a masked block's nodes, each with how many of the first keys it needs."""
+        assert self.distance is not None
+        size = math.ceil(self.nodes / math.ceil(self.nodes / CPU_BAND_NODES))
+        parts = [slice(start, start + size) for start in range(0, self.nodes, size)]
+        return [(p, int(np.flatnonzero(self.distance[p].max(0) >= 0)[-1]) + 1) for p in parts]
 
 
 def plan_blocks(runs: Sequence[Run], device: str) -> list[Block]:
@@ -70,12 +85,12 @@ def plan_blocks(runs: Sequence[Run], device: str) -> list[Block]:
             parts.append([run])
             nodes, keys = size, length
         owner[run.path] = len(parts)
-    return [_block(part) for part in parts]
+    return [_block(part, device) for part in parts]
 
 
-def _block(runs: list[Run]) -> Block:
+def _block(runs: list[Run], device: str) -> Block:
     nodes = sum(len(run.tokens) for run in runs)
-    if nodes > MAX_MASKED_NODES:
+    if nodes > MAX_MASKED_NODES and (device != "cpu" or len(runs[0].path) > CPU_MASKED_KEYS):
         return Block(nodes, runs[0].path, None)
     keys = np.sort(np.concatenate([run.path for run in runs]))
     keys = keys[np.diff(keys, prepend=-1) > 0]

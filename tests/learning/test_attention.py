@@ -9,7 +9,7 @@ from stepcredit.inference.transformers_engine import TransformersEngine
 from stepcredit.learning.learner import Learner
 from stepcredit.models.attention import TreeAttention
 from stepcredit.models.flex import BLOCK, FlexTreeAttention, flex_works
-from stepcredit.models.tree import PrefixTree
+from stepcredit.models.tree import PrefixTree, Run, plan_blocks
 from tests.naive import (
     as_episodes,
     assert_close,
@@ -60,9 +60,16 @@ def assert_same_with_gradients(attention, tree, window, device=CPU, tolerance=1e
 
 
 @pytest.mark.parametrize("window", [None, 50, 500, 5000])
-def test_long_runs_attend_as_a_dense_mask_does(window):
+@pytest.mark.parametrize("masked_keys", [0, 768, 10_000])
+def test_long_runs_attend_as_a_dense_mask_does(window, masked_keys, monkeypatch):
+    monkeypatch.setattr("stepcredit.models.tree.CPU_MASKED_KEYS", masked_keys)
     tree = long_tree()
     assert_same_with_gradients(TreeAttention(tree.runs, CPU, None), tree, window)
+
+
+def test_a_band_of_nodes_stops_at_the_last_key_that_it_sees():
+    [block] = plan_blocks([Run((0,) * 400, np.arange(400), 100)], "cpu")
+    assert block.bands == [(slice(0, 100), 200), (slice(100, 200), 300), (slice(200, 300), 400)]
 
 
 @pytest.mark.parametrize("window", [None, 100])
