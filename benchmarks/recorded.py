@@ -65,7 +65,9 @@ def against_rows(history: int | str, count: int) -> dict[str, Any]:
     if samples("alfworld") is None:
         return NO_SAMPLES
     trees, rows = (apart(learn, job_with(history, share), count) for share in (True, False))
-    return compare(trees=trees, rows=rows)
+    peak = max(side.figures.pop("peak") for side in (trees, rows))
+    machine = {"machine_gflops": peak, "share_of_machine": trees.figures["gflops"] / peak}
+    return compare(trees=trees, rows=rows) | machine
 
 
 def learn(job: JobSpec, count: int) -> Side:
@@ -82,9 +84,8 @@ def learn(job: JobSpec, count: int) -> Side:
     adapter = sum(p.numel() for p in learner.policy.trainable().values())
     head = learner.policy.model.get_output_embeddings().weight.numel()
     work = tokens * (4 * body + 2 * adapter) + 4 * head * sum(r.tokens.trained for r in reports)
-    rate, peak = work / sum(seconds) / 1e9, _peak_gflops()
-    figures = {"tokens": tokens, "loss": reports[0].loss, "gflops": rate}
-    return Side(seconds, figures | {"machine_gflops": peak, "share_of_machine": rate / peak})
+    figures = {"tokens": tokens, "loss": reports[0].loss, "gflops": work / sum(seconds) / 1e9}
+    return Side(seconds, figures | {"peak": _peak_gflops()})
 
 
 def _peak_gflops(size: int = 2048) -> float:
