@@ -126,7 +126,9 @@ class Learner:
         fillers = cut_steps([_FILLER], 1, trees=trees) * (
             math.ceil(len(parts) / ranks.count) - len(own)
         )
-        packs = [make_pack(rows, trees=trees) for rows in own + fillers]
+        packs = [make_pack(rows, trees=trees) for rows in own]
+        packs.sort(key=lambda pack: -pack.size)  # Each fits the blocks that the last one freed.
+        packs += [make_pack(rows, trees=trees) for rows in fillers]
         work = [_Work(p, i < len(own), self._reference_logprobs(p)) for i, p in enumerate(packs)]
         return _MiniBatch(work, sum(len(row.decisions) for rows in parts for row in rows))
 
