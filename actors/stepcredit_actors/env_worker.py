@@ -7,12 +7,12 @@ from typing import Any
 from stepcredit.agent.trajectory import Assignment, Outcome
 from stepcredit.schedule import Survey
 from stepcredit_actors.channel import Sender
-from stepcredit_actors.process import prepare_process
+from stepcredit_actors.process import Mortal, prepare_process
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
 
 
-class EnvWorker:
+class EnvWorker(Mortal):
     def __init__(self) -> None:
         self._episodes: set[asyncio.Task[Outcome]] = set()
         self._closed = False

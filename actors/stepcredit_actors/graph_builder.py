@@ -8,12 +8,12 @@ from stepcredit.agent.trajectory import Outcome
 from stepcredit.batch import BatchReport, build_batch
 from stepcredit.results import save_batch, save_evaluation
 from stepcredit.sampling import CreditedStep
-from stepcredit_actors.process import prepare_process
+from stepcredit_actors.process import Mortal, prepare_process
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.records import EvalRecord
 
 
-class GraphBuilder:
+class GraphBuilder(Mortal):
     def start(self, job: JobSpec) -> None:
         prepare_process()
         self._credit = job.credit

@@ -6,11 +6,11 @@ from stepcredit.inference.engine import start_engine
 from stepcredit.inference.usage import Usage
 from stepcredit.sampling import Reply, Request, Weights
 from stepcredit_actors.channel import Receiver
-from stepcredit_actors.process import VISIBLE_GPUS, prepare_process
+from stepcredit_actors.process import VISIBLE_GPUS, Mortal, prepare_process
 from stepcredit_protocol.job import JobSpec
 
 
-class InferenceActor:
+class InferenceActor(Mortal):
     async def gpus(self) -> list[str]:
         """The devices that Ray gave this replica, for the learners that share them."""
         return os.environ[VISIBLE_GPUS].split(",")

@@ -8,11 +8,11 @@ import ray
 from stepcredit.learning.report import LearnReport
 from stepcredit.sampling import CreditedStep, Weights
 from stepcredit.storage import reading_folder, writing_folder
-from stepcredit_actors.process import prepare_process
+from stepcredit_actors.process import Mortal, prepare_process
 from stepcredit_protocol.job import JobSpec
 
 
-class LearnerActor:
+class LearnerActor(Mortal):
     def prepare(self, threads: int, gpu: str | None) -> None:
         prepare_process(threads=threads, gpus=gpu)
 

@@ -1,6 +1,7 @@
-"""Preparing an actor's process, before it imports anything heavy."""
+"""An actor's process: preparing it before it imports anything heavy, and making sure it ends."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -8,6 +9,17 @@ import psutil
 
 USER_HOME = "STEPCREDIT_USER_HOME"
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+EXIT_SECONDS = 5
+
+
+class Mortal:
+    """Ray lets a dropped actor exit by itself, and never checks that it did.
+
+    A thread or a library's destructor can block that exit for good, with all its memory held.
+    """
+
+    def __ray_shutdown__(self) -> None:
+        signal.alarm(EXIT_SECONDS)  # Unlike a thread, this outlasts the interpreter.
 
 
 def prepare_process(*, threads: int = 0, gpus: str | None = None) -> None:

@@ -1,6 +1,7 @@
 """Environments for the tests of the service."""
 
 import secrets
+import threading
 import time
 from pathlib import Path
 
@@ -34,3 +35,11 @@ class Bulky:
 
     def step(self, action):
         return f"{action:<10}" * 20_000, 1.0, True, False, {}
+
+
+class Clinging(Errand):
+    """Leaves a thread that keeps its process from exiting."""
+
+    def __init__(self):
+        super().__init__(max_steps=2)
+        threading.Thread(target=threading.Event().wait, daemon=False).start()

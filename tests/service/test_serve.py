@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 UPDATES = 64
 """Enough to outlast all the faults, also on a machine so busy that each comes late."""
 BULKY, DYING = "tests.service.slow_errand:Bulky", "tests.service.dying:parse"
+CLINGING = "tests.service.slow_errand:Clinging"
 ACTORS = "ray::Trainer", "ray::EnvWorker", "ray::Inference", "ray::GraphBuilder", "ray::Learner"
 
 
@@ -28,7 +29,7 @@ ACTORS = "ray::Trainer", "ray::EnvWorker", "ray::Inference", "ray::GraphBuilder"
 def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serve")
     flags = "--home", folder / "home", "--port", 0, "--stall-seconds", 4
-    allowed = {"STEPCREDIT_ALLOW_CODE": json.dumps([SLOW, BULKY, DYING])}
+    allowed = {"STEPCREDIT_ALLOW_CODE": json.dumps([SLOW, BULKY, DYING, CLINGING])}
     service = Daemon(folder / "log", "serve", *flags, env=allowed)
     service.home = folder / "home"
     try:
@@ -199,7 +200,7 @@ def test_a_job_that_is_cancelled_with_groups_in_flight_closes_up_and_resumes_on_
     during = service.metrics()
     assert during["stepcredit_jobs", "running"] == 1
     assert during["stepcredit_update", job.id] >= 3
-    assert len(actors(service)) == 5
+    wait_for(lambda: len(actors(service)) == 5)  # The last job's may still be ending.
     assert list(tmp_path.iterdir())
 
     done = client.cancel(job.id).update
@@ -275,6 +276,12 @@ def test_a_worker_that_never_starts_and_a_storage_that_never_works_fail_their_jo
         assert record.error.startswith("Gave up after 3 tries.")
         assert cause in record.error
     wait_for(lambda: not actors(service))
+
+
+def test_a_worker_whose_exit_blocks_ends_with_its_job(service, tiny_model):
+    job = service.client.submit(job_document(tiny_model, env={"name": CLINGING}))
+    assert finish(service.client, job).attempt == 1
+    wait_for(lambda: not actors(service), 40)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the object store's size from /proc")
