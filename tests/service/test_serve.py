@@ -79,11 +79,10 @@ class Breaker:
         client, attempt = self.service.client, self.record.attempt
 
         def onward(record):
-            saved = [
-                c.update for c in client.checkpoints(record.id) if f"-{attempt + 1}/" in c.path
-            ]
+            folder = f"/{record.id}/attempt-{attempt + 1}/"
+            saved = [c.update for c in client.checkpoints(record.id) if folder in c.path]
             assert record.state != "succeeded", "the job ended before its last fault"
-            return saved and record.update > saved[-1]
+            return record.attempt > attempt and saved and record.update > saved[-1]
 
         self.record = until(client, self.job, onward)
         assert self.record.attempt == attempt + 1
