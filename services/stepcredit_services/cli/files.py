@@ -51,7 +51,7 @@ def export(
             require_train_extra()
             with tempfile.TemporaryDirectory(dir=folder.parent) as source, divert_stdout():
                 _fetch(client, job, prefix, Path(source), strip=prefix, without="optimizer")
-                os.environ.update(CUDA_VISIBLE_DEVICES="", HF_HUB_DISABLE_TELEMETRY="1")
+                os.environ["CUDA_VISIBLE_DEVICES"] = ""
                 from stepcredit.export import export_model
 
                 export_model(record.spec.model, Path(source), folder, merge=merge)

@@ -1,5 +1,6 @@
 """The entry point: the list of commands, and how errors become exit codes."""
 
+import os
 import sys
 
 import typer
@@ -40,6 +41,7 @@ app.add_typer(env.app, name="env")
 
 
 def main() -> None:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # The hub's library reads it once, on import.
     try:
         app()
     except StepcreditError as error:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shlex
 from pathlib import Path
 
@@ -24,7 +23,6 @@ INTERRUPTED = 130
 
 
 def run_job(spec: JobSpec, home: Path, as_json: bool) -> None:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     with divert_stdout():  # The user's modules may print on import.
         check_env_options(spec.env.name, spec.env.options)
         load_parser(spec.agent)

@@ -29,12 +29,13 @@ def run_here(spec: StudySpec, plan: Plan, home: Path, output: Output) -> None:
     from stepcredit.models.hub import model_folder
     from stepcredit_services.local.stack import local_stack
 
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    for job in {job.arm: job.spec for job in plan.jobs}.values():
+    arms = {job.arm: job.spec for job in plan.jobs}.values()
+    for job in arms:
         with divert_stdout():  # The user's modules may print on import.
             check_env_options(job.env.name, job.env.options)
             load_parser(job.agent)
-        model_folder(job.model.name)
+    for name in dict.fromkeys(job.model.name for job in arms):
+        model_folder(name)
 
     given = os.environ.get("STEPCREDIT_TOKEN")
     settings = own_settings(home)
