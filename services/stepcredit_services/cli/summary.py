@@ -12,6 +12,8 @@ from stepcredit_protocol.rollout import Episode
 from stepcredit_services.cli.common import printable
 
 SHOWN_STEPS = 12
+SHOWN_LINES = 12
+SHOWN_WIDTH = 200
 
 
 def print_summary(console: Console, job: JobRecord, last_rollouts: SavedFile) -> None:
@@ -56,10 +58,17 @@ def _episode(episode: Episode) -> list[str]:
     lines = [f"  Task: {_plain(episode.task)}"] if episode.task else []
     for step in episode.steps[:SHOWN_STEPS]:
         action = _plain(step.action) if step.valid else "(invalid)"
-        lines += [f"  {_plain(step.observation or step.state)}", f"    > {action}"]
+        lines += [*_observation(step.observation or step.state), f"    > {action}"]
     count = len(episode.steps)
     return [*lines, f"  {episode.end.capitalize()} after {count} step{'s' * (count != 1)}."]
 
 
+def _observation(text: str) -> list[str]:
+    """Keeps line breaks and spacing, without which a grid or a table cannot be read."""
+    rows = [row for line in text.splitlines() if (row := printable(line).rstrip())]
+    shown = [row[:SHOWN_WIDTH] + " …" * (len(row) > SHOWN_WIDTH) for row in rows[:SHOWN_LINES]]
+    return [f"  {row}" for row in shown + ["…"] * (len(rows) > SHOWN_LINES)]
+
+
 def _plain(text: str) -> str:
-    return textwrap.shorten(printable(text), 200, placeholder=" …")
+    return textwrap.shorten(printable(text), SHOWN_WIDTH, placeholder=" …")
