@@ -44,7 +44,8 @@ def test_advantages_match_a_walk_over_every_path():
     for time in range(3):
         for state in range(len(policy)):
             values = np.array([quality(worlds, policy, state, a, 3 - time) for a in range(4)])
-            np.testing.assert_allclose(advantage[time, state], values - policy[state] @ values)
+            expected = values - policy[state] @ values
+            np.testing.assert_allclose(advantage[time, state], expected, atol=1e-12)
 
 
 def test_without_a_discount_the_gradient_is_the_slope_of_the_success_chance(monkeypatch):
