@@ -45,7 +45,7 @@ def test_values_and_residuals_of_a_fork():
     np.testing.assert_allclose(detail(batch, "state value")[0], [at_a, 1])
     residuals = detail(batch, "pooled residual")
     np.testing.assert_allclose(residuals[0], [0.95 - at_a, 1 - 2 / 2.3])
-    np.testing.assert_allclose(residuals[2], [-at_a, 0])
+    np.testing.assert_allclose(residuals[2], [-at_a, 0], atol=1e-12)
 
 
 def test_a_good_move_in_a_lost_episode_is_praised_and_a_bad_one_in_a_won_episode_blamed():

@@ -78,7 +78,7 @@ def test_joining_worlds_changes_none_of_them():
     policies = [random_policy(part) for part in parts]
     together = truth.solve(join(parts), np.concatenate(policies)).gradient
     apart = [truth.solve(*pair).gradient for pair in zip(parts, policies, strict=True)]
-    np.testing.assert_allclose(together, np.concatenate(apart))
+    np.testing.assert_allclose(together, np.concatenate(apart), atol=1e-12)
 
 
 @pytest.mark.parametrize(("horizon", "expected"), [(3, 3), (2, None)])

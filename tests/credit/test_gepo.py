@@ -20,10 +20,10 @@ def test_the_semantic_half_on_a_worked_graph(monkeypatch):
     )
     estimate = assign_credit(BATCH, "gepo", normalize="mean", gamma=0.5).estimate
     # a and b each lie on one path, so B is 0, 1, 1. S is 0, 0.6 and 0.
-    np.testing.assert_allclose(estimate.details["criticality"], [0, 0.8, 0, 0.5])
+    np.testing.assert_allclose(estimate.details["criticality"], [0, 0.8, 0, 0.5], atol=1e-12)
     half = 4 * 0.5 * (1 + 0.1 * math.tanh(0.8)) / 2
     np.testing.assert_allclose(estimate.outcome, [half, half, -half, -half])
-    np.testing.assert_allclose(estimate.step, [1.8 * half, 0, -1.5 * half, 0])
+    np.testing.assert_allclose(estimate.step, [1.8 * half, 0, -1.5 * half, 0], atol=1e-12)
 
 
 @pytest.mark.parametrize(("task", "message"), [(None, "needs 'task'"), ("other", "one 'task'")])

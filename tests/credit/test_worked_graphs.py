@@ -23,7 +23,7 @@ def detail(label, batch, method="gated-bepo", **options):
 )
 def test_backups(backup, s, a, b):
     values = detail("state value", FORK, backup=backup, **PLAIN)
-    np.testing.assert_allclose(values, [s, a, b, s, a, b, s, 0])
+    np.testing.assert_allclose(values, [s, a, b, s, a, b, s, 0], atol=1e-12)
 
 
 def test_the_softmax_backup_is_the_log_of_the_mean_exponential():
