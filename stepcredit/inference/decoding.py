@@ -1,11 +1,13 @@
 """A request on its way to a reply. Each draws from its own seed, whatever it is batched with."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from stepcredit.inference.drafts import Drafter
 from stepcredit.inference.runners import Query
 from stepcredit.models.head import Head
 from stepcredit.sampling import Request, forks
@@ -16,7 +18,8 @@ class Decoding:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.random = np.random.default_rng(request.seed)
+        self._random = np.random.default_rng(request.seed)
+        self._uniforms: list[float] = []
         self.tokens: list[int] = []
         self.logprobs: list[float] = []
         self.complete = True
@@ -25,15 +28,32 @@ class Decoding:
         self.queries: list[Query] = []
         """What the model still has to compute. The reply is ready when this is empty."""
 
+    def uniform(self, number: int) -> float:
+        """The random number of the reply's draw with this number, however often it is asked for."""
+        while len(self._uniforms) <= number:
+            self._uniforms.append(self._random.random())
+        return self._uniforms[number]
+
 
 class FreeDecoding(Decoding):
-    """One token a pass, from the whole vocabulary."""
+    """From the whole vocabulary: a token a pass, and one more for each that a draft got right."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.queries = [Query(request.prompt, request.images)]
 
-    def append(self, token: int, logprob: float) -> None:
+    def guess(self, drafter: Drafter, batch: int) -> None:
+        query, room = self.queries[0], self.request.max_tokens - len(self.tokens) - 1
+        query.draft = drafter.draft(query.tokens, room, self.request.stop, batch)
+
+    def extend(self, drawn: Sequence[tuple[int, float]]) -> None:
+        """Keep the draws up to the first that is not the draft's. Later ones had a wrong past."""
+        for (token, logprob), guess in zip(drawn, (*self.queries[0].draft, None), strict=True):
+            self._append(token, logprob)
+            if token != guess:
+                return
+
+    def _append(self, token: int, logprob: float) -> None:
         self.tokens.append(token)
         self.logprobs.append(logprob)
         self.queries[0].tokens += (token,)
@@ -63,12 +83,12 @@ class ChoiceDecoding(Decoding):
             self._walk()
 
     def _walk(self) -> None:
-        candidates = list(self.request.choices or ())
+        candidates, draws = list(self.request.choices or ()), itertools.count()
         while len(self.tokens) < len(candidates[0]):
             prefix = tuple(self.tokens)
             token, logprob = candidates[0][len(prefix)], 0.0
             if prefix in self.forks:
-                [(column, logprob)] = _draw(self._scores[prefix][None], [self])
+                [(column, logprob)] = _draw(self._scores[prefix][None], [(self, next(draws))])
                 token = self.forks[prefix][column]
                 candidates = [choice for choice in candidates if choice[len(prefix)] == token]
             self.tokens.append(token)
@@ -79,35 +99,41 @@ def start_decoding(request: Request) -> Decoding:
     return FreeDecoding(request) if request.choices is None else ChoiceDecoding(request)
 
 
-def advance(head: Head, answered: Sequence[tuple[Decoding, Query]], hidden: Tensor) -> None:
-    """Move each decoding on, given the hidden state at the end of its query."""
+def advance(
+    head: Head, answered: Sequence[tuple[Decoding, Query]], hidden: Sequence[Tensor]
+) -> None:
+    """Move each decoding on, given the hidden states of its query."""
     for decoding, query in answered:
         decoding.cached = min(decoding.cached, query.known or 0)
-    temperatures = [decoding.request.temperature or 1.0 for decoding, _ in answered]
-    temperature = torch.tensor(temperatures, device=hidden.device)[:, None]
+
+    def temperatures(decodings: Iterable[Decoding]) -> Tensor:
+        values = [[decoding.request.temperature or 1.0] for decoding in decodings]
+        return torch.tensor(values, device=hidden[0].device)
 
     free = {i: d for i, (d, _) in enumerate(answered) if isinstance(d, FreeDecoding)}
-    if rows := list(free):
-        drawn = _draw(head.logprobs(hidden[rows], temperature[rows]), list(free.values()))
-        for decoding, (token, logprob) in zip(free.values(), drawn, strict=True):
-            decoding.append(token, logprob)
+    if draws := [(d, len(d.tokens) + n) for i, d in free.items() for n in range(len(hidden[i]))]:
+        states = torch.cat([hidden[i] for i in free])
+        drawn = iter(_draw(head.logprobs(states, temperatures(d for d, _ in draws)), draws))
+        for i, decoding in free.items():
+            decoding.extend(list(itertools.islice(drawn, len(hidden[i]))))
 
     choosing = {i: d for i, (d, _) in enumerate(answered) if isinstance(d, ChoiceDecoding)}
-    if rows := list(choosing):
+    if choosing:
+        states = torch.cat([hidden[i] for i in choosing])
         allowed = [d.forks[d.prefix(answered[i][1])] for i, d in choosing.items()]
-        scores = head.logprobs_among(hidden[rows], allowed, temperature[rows]).cpu()
+        scores = head.logprobs_among(states, allowed, temperatures(choosing.values())).cpu()
         for chooser, logprobs in zip(choosing.values(), scores, strict=True):
             chooser.score_next_fork(logprobs)
 
 
-def _draw(logprobs: Tensor, decodings: Sequence[Decoding]) -> list[tuple[int, float]]:
+def _draw(logprobs: Tensor, draws: Sequence[tuple[Decoding, int]]) -> list[tuple[int, float]]:
     """A column of each row and its log-probability, by inverting the distribution function."""
     cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
     if not cumulative[:, -1].isfinite().all():
         raise FloatingPointError("the model's logits are not finite")
-    uniform = cumulative.new_tensor([[decoding.random.random()] for decoding in decodings])
+    uniform = cumulative.new_tensor([[decoding.uniform(number)] for decoding, number in draws])
     columns = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)
-    if greedy := [i for i, decoding in enumerate(decodings) if decoding.request.temperature == 0]:
+    if greedy := [i for i, (decoding, _) in enumerate(draws) if decoding.request.temperature == 0]:
         columns[greedy] = logprobs[greedy].argmax(-1, keepdim=True)
     return list(
         zip(columns[:, 0].tolist(), logprobs.gather(1, columns)[:, 0].tolist(), strict=True)

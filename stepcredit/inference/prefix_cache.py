@@ -77,6 +77,10 @@ class PrefixCache:
         slots = np.concatenate([start, np.array(walked, dtype=np.int64)])
         return Path(slots, len(tokens) - cached, int(self._serial[parent]))
 
+    def start_of(self, path: Path, length: int) -> Path:
+        """The first `length` slots of a path that was claimed in this pass."""
+        return Path(path.slots[:length], 0, int(self._serial[path.slots[length - 1]]))
+
     def _assign(self, parent: int, token: int, depth: int) -> int:
         slot = self._free.pop()
         self._assigned += 1

@@ -25,6 +25,8 @@ class Query:
 
     tokens: Tokens
     images: tuple[Image, ...]
+    draft: Tokens = ()
+    """A guess at what follows. The hidden state after each of its tokens is wanted too."""
     known: int | None = None
     """How many of its tokens were cached when it first ran."""
     path: Path | None = None
@@ -36,8 +38,13 @@ class Runner(Protocol):
     computed: int
     """The tokens run through the model so far."""
 
-    def run(self, queries: Sequence[Query]) -> Tensor:
-        """Hidden states for as many of the first queries as fit in one pass; at least one."""
+    takes_drafts: bool
+
+    def run(self, queries: Sequence[Query]) -> list[Tensor]:
+        """Hidden states for as many of the first queries as fit in one pass; at least one.
+
+        Each query gets a row for its last token, and one for each token of its draft.
+        """
 
     def clear(self) -> None:
         """Forget everything that was computed with the old weights."""
@@ -45,6 +52,8 @@ class Runner(Protocol):
 
 class TreeRunner:
     """Runs all new tokens of a pass as one prefix tree, over a pool of cached keys and values."""
+
+    takes_drafts = True
 
     def __init__(self, policy: Policy, cache_bytes: int) -> None:
         self._policy = policy
@@ -68,19 +77,20 @@ class TreeRunner:
     def clear(self) -> None:
         self.cache.clear()
 
-    def run(self, queries: Sequence[Query]) -> Tensor:
+    def run(self, queries: Sequence[Query]) -> list[Tensor]:
         self.cache.begin_pass()
         runs, ends, budget = [], [], PASS_TOKENS[self._policy.device.type]
         for query in queries:
-            path = self.cache.claim(query.tokens, query.path) if budget > 0 else None
+            tokens = query.tokens + query.draft
+            path = self.cache.claim(tokens, query.path) if budget > 0 else None
             if path is None:
                 break
             if query.known is None:
-                query.known = len(query.tokens) - path.new
-            query.path = path
-            ends.append(int(path.slots[-1]))
+                query.known = len(tokens) - path.new
+            query.path = self.cache.start_of(path, len(query.tokens))
+            ends.append(path.slots[len(query.tokens) - 1 :])
             if path.new:
-                runs.append(Run(query.tokens, path.slots, len(query.tokens) - path.new))
+                runs.append(Run(tokens, path.slots, len(tokens) - path.new))
                 budget -= path.new
         if not ends:
             raise MemoryError(
@@ -88,7 +98,7 @@ class TreeRunner:
             )
         if runs:
             self._compute(runs, by_key(i for query in queries[: len(ends)] for i in query.images))
-        return self._hidden[ends]
+        return list(self._hidden[np.concatenate(ends)].split(list(map(len, ends))))
 
     def _compute(self, runs: list[Run], images: Images) -> None:
         new = np.concatenate([run.path[run.start :] for run in runs])
@@ -108,6 +118,8 @@ class TreeRunner:
 class RowRunner:
     """For models that cannot run as a tree: one query at a time, on the model's own cache."""
 
+    takes_drafts = False
+
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self.computed = 0
@@ -118,7 +130,7 @@ class RowRunner:
     def clear(self) -> None:
         """A query holds its own cache, and none outlives a reply."""
 
-    def run(self, queries: Sequence[Query]) -> Tensor:
+    def run(self, queries: Sequence[Query]) -> list[Tensor]:
         query = queries[0]
         done, past = query.past or (0, {})
         run = Run(query.tokens, np.arange(len(query.tokens)), done)
@@ -127,5 +139,4 @@ class RowRunner:
         if (cache := getattr(output, self._cache_name, None)) is not None:
             query.past = len(query.tokens), {self._cache_name: cache}
         self.computed += len(run.tokens)
-        hidden: Tensor = output.last_hidden_state[:, -1]
-        return hidden
+        return [output.last_hidden_state[:, -1]]

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from stepcredit.inference.decoding import Decoding, advance, start_decoding
+from stepcredit.inference.decoding import Decoding, FreeDecoding, advance, start_decoding
+from stepcredit.inference.drafts import Drafter
 from stepcredit.inference.engine import CPU_CACHE_MB
 from stepcredit.inference.runners import RowRunner, Runner, TreeRunner
 from stepcredit.inference.usage import Usage
@@ -44,6 +45,7 @@ class TransformersEngine:
         self._thread.submit(pack_frozen, self.policy.model).result()
         keep_freed_memory()
         self.version = 0
+        self.drafter = Drafter() if self.runner.takes_drafts else None
         self._images_checked = False
         self._waiting: dict[Decoding, asyncio.Future[Reply]] = {}
         self._usage = Usage()
@@ -120,10 +122,17 @@ class TransformersEngine:
             if len(request.images) == 1 and not self._images_checked:
                 check_images(self.policy, request.prompt, request.images[0])
                 self._images_checked = True
+        free = [decoding for decoding in batch if isinstance(decoding, FreeDecoding)]
+        if self.drafter is not None:
+            for decoding in free:
+                decoding.guess(self.drafter, len(batch))
         asked = [(decoding, query) for decoding in batch for query in decoding.queries]
         with torch.no_grad(), self.policy.autocast():
             hidden = self.runner.run([query for _, query in asked])
             advance(self.policy.head, asked[: len(hidden)], hidden)
+        if self.drafter is not None:
+            for done in (decoding for decoding in free if not decoding.queries):
+                self.drafter.learn(done.request.prompt, tuple(done.tokens))
 
     def _reply(self, done: Decoding) -> Reply:
         queue = len(self._waiting) + 1

@@ -1,10 +1,12 @@
 import asyncio
+import random
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
 
+from stepcredit.inference.drafts import Drafter
 from stepcredit.inference.runners import RowRunner, TreeRunner
 from stepcredit.inference.transformers_engine import TransformersEngine
 from stepcredit.models.policy import Policy
@@ -79,6 +81,31 @@ def test_waiting_requests_share_their_passes(engine):
     assert len(passes) == 4
     sample_all(engine, [Request((90 + i, 5), i, 1.0, 9, choices=CHOICES) for i in range(20)])
     assert len(passes) == 5
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.05, 0.2])
+@pytest.mark.parametrize("cache_tokens", [None, 60])
+def test_drafts_save_passes_and_change_no_reply(tiny_model, temperature, cache_tokens):
+    requests = [Request((*PROMPT, s % 3), s, temperature, 12, (END,)) for s in range(40)]
+    found, passes = {}, Counter()
+    for drafting in (True, False):
+        engine = TransformersEngine(make_job(tiny_model))
+        engine.drafter = engine.drafter if drafting else None
+        if cache_tokens:
+            engine.runner = TreeRunner(engine.policy, cache_tokens * engine.runner.token_bytes)
+        run = engine.runner.run
+        engine.runner.run = lambda q, run=run, key=drafting: passes.update([key]) or run(q)
+        found[drafting] = [s for i in range(0, 40, 2) for s in sample_all(engine, requests[i:][:2])]
+    assert [s.reply.tokens for s in found[True]] == [s.reply.tokens for s in found[False]]
+    assert_model_agrees(engine, found[True], temperature or 1.0)
+    assert passes[True] < passes[False] * (0.5 if temperature == 0 and not cache_tokens else 1)
+
+
+def test_nothing_is_drafted_for_replies_that_never_repeat():
+    drafter, draw = Drafter(), random.Random(0)
+    for _ in range(200):
+        drafter.learn(PROMPT, tuple(draw.choices(range(100), k=20)))
+    assert drafter.draft(PROMPT, 8, (), batch=1) == ()
 
 
 def test_a_reply_does_not_depend_on_its_batch(engine, tiny_model):
