@@ -1,16 +1,21 @@
 """ALFWorld episodes through our environment, against TextWorld's engine as it is published.
 
 Both play the same random legal actions in one process, game by game in turn, and must agree on
-every observation. No game is played twice, and caches begin empty.
+every observation. Caches begin empty. A game's first reset is timed, and then the reset of a
+process that finds the game's translation on disk, as the other episodes of a group do.
 """
 
+import os
 import random
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 from benchmarks.samples import NO_SAMPLES, samples
 from stepcredit.envs import make_env
@@ -24,7 +29,13 @@ def run() -> dict[str, Any]:
         return NO_SAMPLES
     if find_spec("alfworld") is None:
         return {"ratio": None, "skipped": "the alfworld extra is not installed"}
+    with TemporaryDirectory() as cache, patch.dict(os.environ, STEPCREDIT_CACHE=cache):
+        return _measure(data)
+
+
+def _measure(data: Path) -> dict[str, Any]:
     from stepcredit.envs.alfworld.engine import published_engine
+    from stepcredit.envs.alfworld.translations import translated
 
     paths = games.list_games(games.find_root(data) / "valid_unseen", games.TASK_TYPES)[:12]
     ours, published, draw = make_env("alfworld", data=data), published_engine(), random.Random(0)
@@ -52,6 +63,9 @@ def run() -> dict[str, Any]:
                 state, *_ = published.step(action)
             if observation != state.feedback:
                 raise RuntimeError(f"The engines disagree after {action!r} in {path}.")
+        translated.cache_clear()
+        with timed("ours_cached_reset"):
+            ours.reset(seed, {"split": "valid_unseen"})
 
     total = {w: seconds[f"{w}_reset"] + seconds[f"{w}_step"] for w in ("ours", "published")}
     means = {f"{name}_ms": 1000 * seconds[name] / calls[name] for name in sorted(calls)}

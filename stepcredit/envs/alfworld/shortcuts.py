@@ -5,9 +5,9 @@ copies the same few templates for every legal action of every step. The replacem
 only while one of our calls runs. They touch private names, so the extra pins TextWorld's version.
 """
 
+import pickle
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from functools import lru_cache
 from typing import Any
 
@@ -15,18 +15,25 @@ import fast_downward
 from textworld.envs.pddl import textgen
 from textworld.logic import Rule
 
-_translated = lru_cache(maxsize=1)(fast_downward.pddl2sas)
-_parsed_template = lru_cache(maxsize=4096)(textgen._parse_and_convert)
+from stepcredit.envs.alfworld.translations import translated
+
+_convert_template = textgen._parse_and_convert
 _parsed_query = lru_cache(maxsize=4096)(Rule.parse_conjunctive_query)
 
 
 def _translate(domain: str, problem: str, **_: bool) -> Any:
     """The plain translation also stands in for the optimised one, which only planning reads."""
-    return _translated(domain, problem)
+    return translated(domain, problem)
+
+
+@lru_cache(maxsize=4096)
+def _pickled_template(text: str, **options: Any) -> bytes:
+    return pickle.dumps(_convert_template(text, **options))
 
 
 def _parse_template(text: str, **options: Any) -> Any:
-    return deepcopy(_parsed_template(text, **options))
+    """A copy, since deriving a text changes it. Unpickling is the fastest way to make one."""
+    return pickle.loads(_pickled_template(text, **options))
 
 
 def _copy_context(context: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Turning WebShop's data files into a catalogue on disk, once, without holding them in memory."""
 
 import json
-import os
 import random
 import shutil
 import sqlite3
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from stepcredit.envs.support.cache import cache_root
 from stepcredit.envs.support.options import require
 from stepcredit.envs.support.sharing import version
 from stepcredit.envs.webshop import files
@@ -28,12 +28,6 @@ FORMAT = 1
 # With these seeds, upstream's program has the same prices, caps and order of goals.
 PRICE_SEED = 0
 ORDER_SEED = 233
-
-
-def cache_root() -> Path:
-    if chosen := os.environ.get("STEPCREDIT_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stepcredit"
 
 
 def built_catalogue(data: files.DataFolder) -> Path:
