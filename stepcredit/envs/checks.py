@@ -15,7 +15,7 @@ from stepcredit.envs.contract import EnvCrash, Transition
 from stepcredit.envs.differences import difference, fingerprint
 from stepcredit.envs.driver import EnvDriver
 from stepcredit.envs.instance import EnvRefusal
-from stepcredit.envs.recording import judged
+from stepcredit.envs.recording import end_of, judged
 from stepcredit.schedule import FIRST_TRAIN_SEED
 from stepcredit_protocol.job import AgentSpec, EnvSpec
 
@@ -86,6 +86,9 @@ async def check_env(
             yield await _overlap(env, split, tasks)
             check = "bad actions"
             yield await _bad_actions(env, seeds[0])
+            if traits.has_expert:
+                check = "expert"
+                yield await _expert(env, seeds)
         check = "neighbours"
         if spec.isolated or traits.isolated:
             yield Finding(check, "skip", "Each instance has a process of its own.")
@@ -256,6 +259,19 @@ async def _bad_actions(env: EnvDriver, seed: int) -> Finding:
             message = f"On the action {action!r}, {error} Only agent.actions: choice avoids that."
             return Finding("bad actions", "warn", message)
     return Finding("bad actions", "pass", "An empty and an unknown action are both answered.")
+
+
+async def _expert(env: EnvDriver, seeds: Sequence[int]) -> Finding:
+    wins = 0
+    for seed in seeds:
+        seen = await env.reset(seed, "train", 0)
+        for _ in range(MAX_STEPS):
+            seen = await env.step(await env.expert())
+            if seen.terminated or seen.truncated:
+                break
+        wins += end_of(await judged(env, seen)) == "success"
+    message = f"expert() succeeded in {wins} of {len(seeds)} tasks, within {MAX_STEPS} steps."
+    return Finding("expert", "pass" if wins == len(seeds) else "warn", message, wins / len(seeds))
 
 
 async def _neighbours(spec: EnvSpec, plays: Sequence[_Play], compare: bool) -> Finding:

@@ -22,7 +22,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class Environment(Protocol):
     """A class in Gymnasium's manner. It need not inherit from this, and may be async.
 
-    `num_tasks(split)`, `finish(reason)` and `close()` are optional.
+    `num_tasks(split)`, `finish(reason)`, `expert()` and `close()` are optional.
     """
 
     def reset(
@@ -86,6 +86,12 @@ def read_step(answer: object) -> Transition:
 def read_finish(answer: object) -> tuple[float, dict[str, Any]]:
     reward, info = _unpack(answer, "finish", "reward", "info")
     return _number(reward, "finish", "reward"), _info(info, "finish")
+
+
+def read_expert(answer: object) -> str:
+    if not isinstance(answer, str):
+        raise _broken("expert", "an action as a string", answer)
+    return _text(answer)
 
 
 def _broken(method: str, expected: str, value: object) -> EnvCrash:

@@ -64,6 +64,10 @@ class EnvDriver:
         result: Transition = await self._call("step", action)
         return result
 
+    async def expert(self) -> str:
+        action: str = await self._call("expert")
+        return action
+
     async def finish(self, reason: str) -> tuple[float, dict[str, Any]]:
         """The closing reward. A judge that fails is asked again, which saves the episode."""
         if not (await self.start()).finishes:

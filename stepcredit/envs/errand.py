@@ -91,6 +91,9 @@ class Errand:
         self._here = draw.choice(places)
         self._closed = set(places) if self._options.containers else set()
         self._steps = 0
+        self._searched: set[str] = set()
+        self._last_seen = goal.source if self._options.name_source else None
+        self._look_around()
         source = f" from the {goal.source}" if self._options.name_source else ""
         task = f"Move the {goal.thing}{source} to the {goal.target}."
         return self._observation(), self._info() | {"task": task, "task_id": f"{split}-{seed}"}
@@ -99,12 +102,35 @@ class Errand:
         move = self._moves().get(" ".join(action.lower().split()).rstrip("."))
         if move is not None:
             move()
+            self._look_around()
         self._steps += 1
         won = self._lying[self._goal.thing] == self._goal.target
         out_of_steps = not won and self._steps >= self._options.max_steps
         observation = self._observation() if move else f"Nothing happens. {self._observation()}"
         reward = SUCCESS_REWARD if won else 0.0
         return observation, reward, won, out_of_steps, self._info() | {"success": won}
+
+    def expert(self) -> str:
+        """Where the task names no source, it searches the places in alphabetical order."""
+        goal, held = self._goal, self._at(None)
+        # The object cannot lie at its target, or the task would be done.
+        unsearched = (p for p in self._places if p not in self._searched and p != goal.target)
+        searching = self._here not in self._searched and self._here != goal.target
+        place = self._last_seen or (self._here if searching else next(unsearched))
+        if goal.thing in held:
+            place = goal.target
+        if place != self._here:
+            return f"go to the {place}"
+        if place in self._closed:
+            return f"open the box on the {place}"
+        return f"put down the {held[0]}" if held else f"take the {goal.thing}"
+
+    def _look_around(self) -> None:
+        """Note what the observation shows, which is all that the expert may know."""
+        if self._here not in self._closed:
+            self._searched.add(self._here)
+            if self._goal.thing in self._at(self._here):
+                self._last_seen = self._here
 
     def _at(self, place: str | None) -> list[str]:
         return [thing for thing, where in self._lying.items() if where == place]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepcredit.envs.contract import EnvCrash, read_finish, read_reset, read_step
+from stepcredit.envs.contract import EnvCrash, read_expert, read_finish, read_reset, read_step
 from stepcredit.envs.registry import env_class, make_env
 from stepcredit_protocol.errors import InputError, summarize
 
@@ -23,6 +23,7 @@ class Traits:
     isolated: bool
     deterministic: bool
     finishes: bool
+    has_expert: bool = False
 
 
 class Instance:
@@ -42,6 +43,7 @@ class Instance:
                 isolated=self.load(name),
                 deterministic=bool(getattr(self._env, "deterministic", True)),
                 finishes=callable(getattr(self._env, "finish", None)),
+                has_expert=callable(getattr(self._env, "expert", None)),
             )
 
         async def build_in_loop() -> Traits:
@@ -64,6 +66,9 @@ class Instance:
 
     def step(self, action: str) -> Any:
         return _then(self._env.step(action), read_step)
+
+    def expert(self) -> Any:
+        return _then(self._env.expert(), read_expert)
 
     def finish(self, reason: str) -> Any:
         return _then(self._env.finish(reason), read_finish)

@@ -55,6 +55,14 @@ def check_env_options(name: str, options: Mapping[str, Any]) -> None:
         raise InputError(f"env.options: {name} is {error}.") from None
 
 
+def check_expert(name: str, has_expert: bool) -> None:
+    if not has_expert:
+        raise InputError(
+            f"warm_start.expert_tasks: the environment {name} has no expert() method. "
+            "Give demonstrations in warm_start.data instead."
+        )
+
+
 def make_env(name: str, /, **options: Any) -> Environment:
     """Build the environment `name`: a registered name, or `package.module:Class`."""
     check_env_options(name, options)

@@ -285,3 +285,13 @@ class Folder(Walk):
     def reset(self, seed=None, options=None):
         name = sorted((self.folder / options["split"]).iterdir())[seed].name
         return super().reset(seed, options)[0], {"task": name, "legal_actions": ["right", "left"]}
+
+
+class LosingExpert(Walk):
+    def expert(self):
+        return "left"
+
+
+class SilentExpert(Walk):
+    def expert(self):
+        pass

@@ -23,7 +23,7 @@ def complaints(found):
 
 def test_errand_passes_every_check():
     found = findings("errand")
-    assert [one.status for one in found.values()] == ["pass"] * 8
+    assert [one.status for one in found.values()] == ["pass"] * 9
     assert found["repeats"].value > 0.5
 
 
@@ -42,6 +42,8 @@ def test_errand_passes_every_check():
         (specimens.Strict, {"bad actions": "warn"}, "ValueError"),
         (specimens.SeedsGlobally, {"neighbours": "warn"}, "global generator"),
         (specimens.SharesState, {"neighbours": "fail"}, "disturb each other"),
+        (specimens.LosingExpert, {"expert": "warn"}, "succeeded in 0 of"),
+        (specimens.SilentExpert, {"expert": "fail"}, "expert()"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from stepcredit.envs.alfworld import games
+from stepcredit.envs.alfworld.expert import Searcher
 from stepcredit.envs.support.options import checked, require
 from stepcredit.envs.support.sharing import shared
 from stepcredit.envs.support.tasks import known_split, pick, split_in
+from stepcredit_protocol.errors import InputError
 
 if TYPE_CHECKING:
     from stepcredit.envs.alfworld.engine import Engine, Scene
@@ -29,13 +31,17 @@ class ALFWorld:
         state: Literal["text", "exact"] = "text",
         task_types: Annotated[list[games.TaskType], Field(min_length=1)] | None = None,
         train_split: games.Folder = "train",
+        holdout: NonNegativeInt = 0,
     ) -> None:
-        require("alfworld", "alfworld", "textworld", "fast_downward")
+        require("alfworld", "alfworld", "textworld", "fast_downward", "filelock")
         self._root = games.find_root(Path(data).expanduser())
         self._exact = state == "exact"
         self._task_types = tuple(task_types or games.TASK_TYPES)
         self._folders = {name: name for name in games.FOLDERS}
         self._folders |= {"train": train_split, "eval": "valid_seen"}
+        self._holdout = holdout
+        if holdout:
+            self._folders["holdout"] = train_split
         self._engine: Engine | None = None
 
     def num_tasks(self, split: str) -> int:
@@ -45,7 +51,8 @@ class ALFWorld:
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
         path = pick(self._games(split_in(options)), seed)
-        self._start = scene = self._running().start(path)
+        self._start = self._now = scene = self._running().start(path)
+        self._history: list[tuple[str, str]] = []
         self._game = games.game_id(path)
         return scene.text, self._info(scene) | {
             "task": scene.text.rpartition("Your task is to:")[2].strip(),
@@ -54,9 +61,16 @@ class ALFWorld:
         }
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
-        scene = self._running().step(action.lower())
+        self._now = scene = self._running().step(action.lower())
+        self._history.append((action.lower().strip(), scene.text))
         info = self._info(scene) | {"success": scene.won}
         return scene.text, SUCCESS_REWARD * scene.won, scene.won, False, info
+
+    def expert(self) -> str:
+        searcher = Searcher(self._start.text)
+        for action, text in self._history:
+            searcher.observe(action, text)
+        return searcher.action(self._now.commands)
 
     def close(self) -> None:
         if self._engine is not None:
@@ -71,7 +85,17 @@ class ALFWorld:
 
     def _games(self, split: str) -> list[Path]:
         folder = self._root / self._folders[known_split(split, self._folders)]
-        return shared(games.list_games, folder, self._task_types)
+        found = shared(games.list_games, folder, self._task_types)
+        if not self._holdout or split not in ("train", "holdout"):
+            return found
+        if self._holdout >= len(found):
+            raise InputError(
+                f"env.options.holdout: {folder} has {len(found)} games, so holding out "
+                f"{self._holdout} leaves none to train on."
+            )
+        # Names begin with the task type, so even spacing keeps each type's share.
+        held = {(2 * n + 1) * len(found) // (2 * self._holdout) for n in range(self._holdout)}
+        return [game for n, game in enumerate(found) if (n in held) == (split == "holdout")]
 
     def _info(self, scene: "Scene") -> dict[str, Any]:
         state = f"{self._game}: {scene.changes_since(self._start)}" if self._exact else scene.text

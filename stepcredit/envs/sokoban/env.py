@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt
 from stepcredit.envs.sokoban.generator import Generator
 from stepcredit.envs.sokoban.levels import read_levels
 from stepcredit.envs.sokoban.room import DIRECTIONS, Room
+from stepcredit.envs.sokoban.solver import solve
 from stepcredit.envs.sokoban.sprites import draw
 from stepcredit.envs.support.options import checked
 from stepcredit.envs.support.sharing import shared
@@ -69,6 +70,7 @@ class Sokoban:
         source = self._levels.pick if self._levels else self._generator.room
         self._room = source(known_split(split_in(options)), seed)
         self._steps = 0
+        self._plan: list[str] = []
         observation, info = self._look()
         task_id = f"room-{derive_seed(self._room.text()):016x}"
         return observation, info | {"task": f"{GOAL} {LEGENDS[self._render]}", "task_id": task_id}
@@ -78,6 +80,7 @@ class Sokoban:
         if direction is not None:
             self._room = before.moved(direction)
         self._steps += 1
+        self._plan = self._plan[1:] if self._plan[:1] == [action] else []
         solved = self._room.solved
         reward = STEP_REWARD + BOX_REWARD * (self._room.placed - before.placed)
         reward += SOLVED_REWARD * solved
@@ -85,6 +88,11 @@ class Sokoban:
         observation, info = self._look()
         info |= {"success": solved, "valid": direction is not None}
         return observation, reward, solved, out_of_steps, info
+
+    def expert(self) -> str:
+        """The next move of a shortest solution. In a lost room, every move is as good."""
+        self._plan = self._plan or solve(self._room) or ["up"]
+        return self._plan[0]
 
     def _look(self) -> tuple[str, dict[str, Any]]:
         grid = self._room.text()
