@@ -25,6 +25,7 @@ from stepcredit_protocol.records import (
     SavedFile,
     StoredFile,
     UpdateRecord,
+    WarmStartRecord,
 )
 from stepcredit_protocol.study import Metric, Report, StudyRecord, StudyResult, StudySpec
 
@@ -96,9 +97,13 @@ class Client:
     def cancel(self, job_id: str) -> JobRecord:
         return JobRecord.model_validate(self._send("POST", _path(job_id, "/cancel")))
 
-    def resume(self, job_id: str) -> JobRecord:
-        """Queue a failed or cancelled job again. It goes on from its last checkpoint."""
-        return JobRecord.model_validate(self._send("POST", _path(job_id, "/resume")))
+    def resume(self, job_id: str, *, updates: int | None = None) -> JobRecord:
+        """Queue a failed or cancelled job again. It goes on from its last checkpoint.
+
+        `updates` replaces its `train.updates`, and so also carries on a job that succeeded.
+        """
+        query = {} if updates is None else {"updates": updates}
+        return JobRecord.model_validate(self._send("POST", _path(job_id, "/resume"), params=query))
 
     def delete(self, job_id: str) -> None:
         """Remove a finished job, with all its files."""
@@ -106,6 +111,10 @@ class Client:
 
     def updates(self, job_id: str, *, after: int = 0) -> Iterator[UpdateRecord]:
         return self._items(UpdateRecord, _path(job_id, "/updates"), str(after))
+
+    def warm_start(self, job_id: str, *, after: int = 0) -> Iterator[WarmStartRecord]:
+        """The record of each batch of supervised training."""
+        return self._items(WarmStartRecord, _path(job_id, "/warm-start"), str(after))
 
     def events(self, job_id: str, *, after: str | None = None) -> Iterator[Event]:
         """The events so far, or those that follow the one whose `id` is `after`."""

@@ -8,24 +8,28 @@ from safetensors.torch import load_file
 
 from stepcredit.agent.chat import Chat
 from stepcredit.learning.checkpoint import read_weights
+from stepcredit.models.adapter_config import ADAPTER_WEIGHTS
 from stepcredit.models.policy import Policy
 from stepcredit.models.weights import assign
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import ModelSpec
 
-ADAPTER_FILE = "adapter_model.safetensors"
 
+def export_model(
+    spec: ModelSpec, source: Path, target: Path, *, merge: bool, base: str | None = None
+) -> None:
+    """`source` holds a checkpoint or an adapter. With `merge`, the result needs no peft.
 
-def export_model(spec: ModelSpec, source: Path, target: Path, *, merge: bool) -> None:
-    """`source` holds a checkpoint or an adapter. With `merge`, the result needs no peft."""
+    An adapter names `base` as its base model, where `spec` has only a passing copy of that.
+    """
     # In bfloat16, adding the adapter would round twice.
     policy = Policy(spec.model_copy(update={"dtype": "float32"}))
-    if (source / ADAPTER_FILE).is_file():
-        _load_adapter(policy, source / ADAPTER_FILE)
+    if (source / ADAPTER_WEIGHTS).is_file():
+        _load_adapter(policy, source / ADAPTER_WEIGHTS)
     else:
         assign(policy, read_weights(source))
     if policy.adapter is not None and not merge:
-        policy.export(target)
+        policy.export(target, base)
     else:
         model = policy.model if policy.adapter is None else policy.adapter.merge_and_unload()
         model.to(torch.bfloat16 if spec.dtype == "bfloat16" else torch.float32)

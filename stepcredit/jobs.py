@@ -1,14 +1,15 @@
 """From a job file to a checked job with every default filled in. Loads no model."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from stepcredit.agent.template import compile_template
 from stepcredit.credit import resolve_options
-from stepcredit.envs.registry import env_reference
+from stepcredit.envs.registry import BUILT_IN, check_expert, env_class, env_reference
 from stepcredit_protocol.documents import read_document
 from stepcredit_protocol.errors import InputError
-from stepcredit_protocol.job import JobSpec
+from stepcredit_protocol.job import JobSpec, ModelSpec
 from stepcredit_protocol.overrides import override_job, parse_assignments
 from stepcredit_protocol.validation import validate
 
@@ -28,9 +29,28 @@ def resolve_job(document: object) -> JobSpec:
     job = validate(JobSpec, document)
     env_reference(job.env.name)
     compile_template(job.agent)
+    _check_model(job.model)
     resolved = job.model_dump()
+    if job.warm_start:
+        resolved["warm_start"]["learning_rate"] = job.warm_start_learning_rate
+        if job.warm_start.expert_tasks and job.env.name in BUILT_IN:
+            check_expert(job.env.name, hasattr(env_class(job.env.name), "expert"))
+    elif job.train.updates == 0 and job.eval.tasks == 0:
+        raise InputError(
+            "With train.updates and eval.tasks both 0, and no warm_start, the job does nothing."
+        )
     resolved["name"] = job.name or job.env.name
     resolved["agent"]["history_content"] = job.agent.shown_history
     resolved["train"]["learning_rate"] = job.learning_rate
     resolved["credit"] |= resolve_options(job.credit.method, job.credit.options, "credit")
     return validate(JobSpec, resolved)
+
+
+def _check_model(model: ModelSpec) -> None:
+    if model.job is not None and not re.fullmatch("[0-9A-Za-z]{1,64}", model.job):
+        raise InputError(f"model.name: {model.name!r} should be job: and the id of a job.")
+    if "://" in model.name:
+        raise InputError(
+            f"model.name: {model.name!r} is a URL. Give a folder, a hub name such as owner/model, "
+            "or job:ID for the result of a job."
+        )

@@ -11,7 +11,7 @@ from stepcredit.agent.trajectory import Outcome, Trajectory
 from stepcredit.batch import Batch
 from stepcredit.images import Image
 from stepcredit.storage import write_file
-from stepcredit.studies.tasks import dump_tasks, tasks_url
+from stepcredit.studies.tasks import by_task, dump_tasks, task_means, tasks_url
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.records import CategoryResult, EvalRecord
 from stepcredit_protocol.rollout import ROLLOUT_FORMAT
@@ -34,19 +34,21 @@ def save_evaluation(outcomes: Sequence[Outcome], update: int, url: str) -> EvalR
         )
     _write([_line(trajectory, update) for trajectory in trajectories], trajectories, url)
     write_file(tasks_url(url), dump_tasks(outcomes))
-    scores = [t.episode.score for t in trajectories if t.episode.score is not None]
+    tasks = [episodes for episodes in by_task(outcomes) if episodes]
+    results = [task_means(episodes) for episodes in tasks]
+    scores = [result.score for result in results if result.score is not None]
     categories = defaultdict(list)
-    for trajectory in trajectories:
-        if trajectory.category is not None:
-            categories[trajectory.category].append(trajectory.succeeded)
+    for episodes, result in zip(tasks, results, strict=True):
+        if episodes[0].category is not None:
+            categories[episodes[0].category].append(result.success_rate)
     return EvalRecord(
         update=update,
         split=outcomes[0].assignment.split,
-        success_rate=fmean(trajectory.succeeded for trajectory in trajectories),
+        success_rate=fmean(result.success_rate for result in results),
         # An episode that ended without a score, as by running out of steps, scores 0.
-        score=sum(scores) / len(trajectories) if scores else None,
-        reward=fmean(trajectory.reward for trajectory in trajectories),
-        tasks=len(trajectories),
+        score=sum(scores) / len(tasks) if scores else None,
+        reward=fmean(result.reward for result in results),
+        tasks=len(tasks),
         left_out=len(outcomes) - len(trajectories),
         categories={
             name: CategoryResult(success_rate=fmean(wins), tasks=len(wins))
@@ -58,6 +60,7 @@ def save_evaluation(outcomes: Sequence[Outcome], update: int, url: str) -> EvalR
 
 def _line(trajectory: Trajectory, update: int) -> dict[str, Any]:
     labels = {"task_id": trajectory.task_id, "category": trajectory.category}
+    labels |= {"system": trajectory.system, "tools": trajectory.tools}
     line = {
         "stepcredit_format": ROLLOUT_FORMAT,
         "update": update,
@@ -70,6 +73,9 @@ def _line(trajectory: Trajectory, update: int) -> dict[str, Any]:
         step["reply"] = reply
         if image is not None:
             step["image"] = _image_name(image)
+    for step, legal in zip(line["steps"], trajectory.legal_actions, strict=False):
+        if legal:
+            step["legal_actions"] = legal
     return line
 
 
@@ -85,4 +91,4 @@ def _write(lines: list[dict[str, Any]], trajectories: Sequence[Trajectory], url:
         png = io.BytesIO()
         PIL.Image.fromarray(image.pixels).save(png, "PNG")
         write_file(f"{url.rpartition('/')[0]}/{_image_name(image)}", png.getvalue())
-    write_file(url, "".join(f"{json.dumps(line)}\n" for line in lines).encode())
+    write_file(url, "".join(f"{json.dumps(line, default=str)}\n" for line in lines).encode())

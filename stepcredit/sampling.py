@@ -94,6 +94,11 @@ class Weights:
 Generate = Callable[[Request], Awaitable[Reply]]
 
 
+def given_reply(tokens: Tokens) -> Reply:
+    """A reply that a demonstration wrote, and no model sampled."""
+    return Reply(tokens, (0.0,) * len(tokens), version=0)
+
+
 def forks(choices: Iterable[Tokens]) -> dict[Tokens, Tokens]:
     """Where the trie of `choices` branches: each such prefix, and the tokens that may follow."""
     following: defaultdict[Tokens, set[int]] = defaultdict(set)

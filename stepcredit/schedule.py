@@ -40,6 +40,26 @@ class Schedule:
                 f"eval.tasks is 'all', but {job.env.name} has no fixed number of tasks. "
                 "Give a number."
             )
+        self._shown = (job.warm_start and job.warm_start.expert_tasks) or 0
+        if self._shown > (task_counts.get(TRAIN) or self._shown):
+            raise InputError(
+                f"warm_start.expert_tasks is {self._shown}, and {job.env.name} has "
+                f"{task_counts[TRAIN]} training tasks."
+            )
+
+    def demonstrations(self) -> list[Assignment]:
+        """The expert plays the tasks that training would begin with. RL goes on after them."""
+        return [
+            Assignment(
+                group=f"0-{number}",
+                split=TRAIN,
+                task_seed=self._task_seed(number),
+                seed=derive_seed(self._job.seed, "expert", number) % _SEED_LIMIT,
+                temperature=0.0,
+                expert=True,
+            )
+            for number in range(self._shown)
+        ]
 
     def training(self, update: int) -> list[Assignment]:
         """The episodes of an update, group by group."""
@@ -50,7 +70,7 @@ class Schedule:
                 Assignment(
                     group=f"{update}-{group}",
                     split=TRAIN,
-                    task_seed=self._task_seed(number),
+                    task_seed=self._task_seed(self._shown + number),
                     seed=derive_seed(job.seed, update, group, episode) % _SEED_LIMIT,
                     temperature=job.rollout.temperature,
                     replica=number % job.resources.inference,
@@ -75,11 +95,12 @@ class Schedule:
                 group=f"{split}-{update}-{task}",
                 split=split,
                 task_seed=task,
-                seed=derive_seed(job.seed, split, task) % _SEED_LIMIT,
+                seed=(derive_seed(job.seed, split, task) + episode) % _SEED_LIMIT,
                 temperature=job.eval.temperature,
                 replica=task % job.resources.inference,
             )
             for task in range(tasks)
+            for episode in range(job.eval.group_size)
         ]
 
     def _task_seed(self, number: int) -> int:
@@ -88,9 +109,9 @@ class Schedule:
             span = _SEED_LIMIT - FIRST_TRAIN_SEED
             return FIRST_TRAIN_SEED + derive_seed(self._job.seed, "task", number) % span
         epoch, place = divmod(number, count)
-        return int(_shuffled(count, derive_seed(self._job.seed, "epoch", epoch))[place])
+        return int(shuffled(count, derive_seed(self._job.seed, "epoch", epoch))[place])
 
 
 @lru_cache(maxsize=2)
-def _shuffled(count: int, seed: int) -> np.ndarray:
+def shuffled(count: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(count)

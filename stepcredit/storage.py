@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,16 @@ from stepcredit_protocol.errors import InputError, summarize
 _CHUNK = 2**20
 
 
-def check_storage(url: str) -> None:
+def check_storage(url: str, key: str = "storage") -> None:
     """Refuse a URL that this installation has no back end for. Contacts nothing."""
     try:
         if local_path(url) is None:
             fsspec.get_filesystem_class(url.partition("://")[0])
     except ImportError as error:
         hint = "In the checkout, run: pip install '.[s3]'" if url.startswith("s3") else error
-        raise InputError(f"storage: {url} needs a package that is missing. {hint}") from None
+        raise InputError(f"{key}: {url} needs a package that is missing. {hint}") from None
     except ValueError:
-        raise InputError(f"storage: {url} is neither a folder nor a known kind of URL.") from None
+        raise InputError(f"{key}: {url} is neither a folder nor a known kind of URL.") from None
 
 
 def local_path(url: str) -> Path | None:
@@ -44,15 +44,25 @@ def write_file(url: str, data: bytes) -> None:
             filesystem, key = _remote(url)
             filesystem.pipe_file(key, data)
             return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-        try:
-            draft.write_bytes(data)
-            _flush(draft)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        _flush(path.parent)
+        _write_whole(path, [data])
+
+
+def copy_file(url: str, path: Path) -> None:
+    """As `write_file`, for a file that need not fit in memory."""
+    _write_whole(path, read_chunks(url))
+
+
+def _write_whole(path: Path, chunks: Iterable[bytes]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(chunks)
+        _flush(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    _flush(path.parent)
 
 
 def read_file(url: str) -> bytes:

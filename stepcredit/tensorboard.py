@@ -1,4 +1,4 @@
-"""Update and evaluation records as TensorBoard events."""
+"""A run's records as TensorBoard events."""
 
 import tempfile
 import time
@@ -8,7 +8,7 @@ from typing import Any
 
 from stepcredit.storage import local_path, write_file
 from stepcredit_protocol.errors import InputError
-from stepcredit_protocol.records import EvalRecord, UpdateRecord
+from stepcredit_protocol.records import EvalRecord, UpdateRecord, WarmStartRecord
 
 
 class TensorBoardSink:
@@ -28,15 +28,18 @@ class TensorBoardSink:
         self._writer = EventsWriter(str(folder / f"events.{attempt:06}"))
         self._write(first_step, session_log={"status": "START"})
 
-    def add(self, record: UpdateRecord | EvalRecord) -> None:
-        values = record.model_dump(exclude={"update"})
-        if isinstance(record, EvalRecord):
+    def add(self, record: UpdateRecord | EvalRecord | WarmStartRecord) -> None:
+        values = record.model_dump(exclude={"update", "batch", "batches"})
+        if isinstance(record, WarmStartRecord):
+            sections = {"warm_start": values}
+        elif isinstance(record, EvalRecord):
             sections = {f"eval/{record.split}": values}
         else:
             sections = {name: part for name, part in values.items() if isinstance(part, dict)}
             sections["train"] = {name: values[name] for name in values.keys() - sections.keys()}
         numbers = [{"tag": tag, "simple_value": value} for tag, value in _numbers(sections)]
-        self._write(record.update, summary={"value": numbers})
+        step = record.batch if isinstance(record, WarmStartRecord) else record.update
+        self._write(step, summary={"value": numbers})
 
     def _write(self, step: int, **content: Any) -> None:
         from tensorboardX.proto.event_pb2 import Event

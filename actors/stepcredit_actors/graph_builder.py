@@ -1,4 +1,4 @@
-"""The graph builder: credits an update's groups, and saves episodes."""
+"""The graph builder: makes the learner's batches, and saves episodes."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,8 @@ import ray
 from stepcredit.agent.trajectory import Outcome
 from stepcredit.batch import BatchReport, build_batch
 from stepcredit.results import save_batch, save_evaluation
-from stepcredit.sampling import CreditedStep
+from stepcredit.sampling import CreditedStep, Sample
+from stepcredit.warm_start.plan import Summary
 from stepcredit_actors.process import Mortal, prepare_process
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.records import EvalRecord
@@ -17,6 +18,21 @@ class GraphBuilder(Mortal):
     def start(self, job: JobSpec) -> None:
         prepare_process()
         self._credit = job.credit
+
+    def load_demonstrations(self, job: JobSpec, outcomes: Sequence[Outcome]) -> Summary:
+        prepare_process()
+        from stepcredit.warm_start.demonstrations import load_demonstrations
+
+        self._demonstrations = load_demonstrations(job, outcomes)
+        return self._demonstrations.summary
+
+    @ray.method(num_returns=2)
+    def demonstrations(self, episodes: Sequence[int]) -> tuple[None, list[Sample]]:
+        """The trainer waits for the first result, and the learner gets the second."""
+        return None, self._demonstrations.samples(episodes)
+
+    def drop_demonstrations(self) -> None:
+        del self._demonstrations
 
     @ray.method(num_returns=2)
     def build(

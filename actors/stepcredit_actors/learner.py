@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import ray
 
-from stepcredit.learning.report import LearnReport
-from stepcredit.sampling import CreditedStep, Weights
+from stepcredit.learning.report import ImitationReport, LearnReport
+from stepcredit.sampling import CreditedStep, Sample, Weights
 from stepcredit.storage import reading_folder, writing_folder
 from stepcredit_actors.process import Mortal, prepare_process
 from stepcredit_protocol.job import JobSpec
@@ -23,7 +23,12 @@ class LearnerActor(Mortal):
         return address
 
     def start(
-        self, job: JobSpec, checkpoint: str | None, rank: int, meeting: tuple[str, int] | None
+        self,
+        job: JobSpec,
+        checkpoint: str | None,
+        rank: int,
+        meeting: tuple[str, int] | None,
+        reference: str | None,
     ) -> str | None:
         """Returns why the model cannot run as a prefix tree, if it cannot."""
         from stepcredit.learning.checkpoint import load_checkpoint
@@ -35,6 +40,10 @@ class LearnerActor(Mortal):
 
             ranks = ShardedRanks(rank, job.resources.learners, meeting)
         self._learner = Learner(job, ranks)
+        if reference is not None and job.train.kl > 0:
+            with reading_folder(reference) as folder:
+                load_checkpoint(self._learner, folder)
+            self._learner.begin_rl()
         if checkpoint is not None:
             with reading_folder(checkpoint) as folder:
                 load_checkpoint(self._learner, folder)
@@ -44,6 +53,12 @@ class LearnerActor(Mortal):
     def update(self, episodes: Sequence[Sequence[CreditedStep]]) -> LearnReport:
         report = self._learner.update(episodes)
         return replace(report, gpu_bytes=_release_gpu_memory())
+
+    def imitate(self, samples: Sequence[Sample], rate: float) -> ImitationReport:
+        return self._learner.imitate(samples, rate)
+
+    def begin_rl(self) -> None:
+        self._learner.begin_rl()
 
     @ray.method(num_returns=2)
     def weights(self, probed: bool) -> tuple[str | None, Weights | None]:

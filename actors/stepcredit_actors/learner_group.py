@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from stepcredit.layout import LEARNER
-from stepcredit.learning.report import LearnReport
+from stepcredit.learning.report import ImitationReport, LearnReport
 from stepcredit_actors.calls import RoleLost, answer
 from stepcredit_actors.learner import LearnerActor
 from stepcredit_actors.placement import Placement
@@ -24,7 +24,9 @@ class LearnerGroup:
             placement.spawn(LearnerActor, (LEARNER, rank)) for rank in range(job.resources.learners)
         ]
 
-    async def start(self, checkpoint: str | None, replicas: Sequence[Any]) -> str | None:
+    async def start(
+        self, checkpoint: str | None, replicas: Sequence[Any], reference: str | None
+    ) -> str | None:
         """Returns why the model cannot share prefixes, if it cannot."""
 
         async def prepare(rank: int) -> None:
@@ -40,7 +42,7 @@ class LearnerGroup:
         if len(self._ranks) > 1:
             meeting = await answer(LEARNER, self._ranks[0].open_meeting.remote())
         reasons: list[str | None] = await _all(
-            actor.start.remote(self._job, checkpoint, rank, meeting)
+            actor.start.remote(self._job, checkpoint, rank, meeting, reference)
             for rank, actor in enumerate(self._ranks)
         )
         return reasons[0]
@@ -49,6 +51,14 @@ class LearnerGroup:
         reports: list[LearnReport] = await _all(rank.update.remote(steps) for rank in self._ranks)
         memory = [report.gpu_bytes for report in reports if report.gpu_bytes is not None]
         return replace(reports[0], gpu_bytes=max(memory, default=None))
+
+    async def imitate(self, samples: Any, rate: float) -> ImitationReport:
+        calls = (rank.imitate.remote(samples, rate) for rank in self._ranks)
+        reports: list[ImitationReport] = await _all(calls)
+        return reports[0]
+
+    async def begin_rl(self) -> None:
+        await _all(rank.begin_rl.remote() for rank in self._ranks)
 
     async def weights(self, probed: bool) -> tuple[str, Any]:
         """The fingerprint, and a reference to the weights."""

@@ -1,5 +1,6 @@
 """The training loop.
 
+    warm start   comes first, if the job has one, and makes version 0
     collect(u)   starts once the samplers hold version u − 1 − max_staleness
     credit(u)    waits for all groups of update u
     learn(u)     makes version u
@@ -11,18 +12,26 @@ Evaluations and checkpoints come between a sync and the next update, so each see
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import fields
 
 from stepcredit.agent.trajectory import Outcome
 from stepcredit.schedule import Schedule
 from stepcredit.tensorboard import TensorBoardSink
-from stepcredit_actors.retention import remove_checkpoints, remove_leftovers
+from stepcredit_actors.retention import drop_checkpoints, drop_leftovers
 from stepcredit_actors.store.lease import Lease
 from stepcredit_actors.team import Team
+from stepcredit_actors.warm_start import WarmStart
 from stepcredit_protocol.errors import StepcreditError
 from stepcredit_protocol.job import JobSpec
-from stepcredit_protocol.records import EvalRecord, GpuMemory, SavedFile, Seconds, UpdateRecord
+from stepcredit_protocol.records import (
+    EvalRecord,
+    GpuMemory,
+    SavedFile,
+    Seconds,
+    UpdateRecord,
+    WarmStartRecord,
+)
 
 MAX_EMPTY_UPDATES = 3
 MAX_LOGPROB_GAP = 0.05
@@ -44,9 +53,8 @@ class TrainingLoop:
         """Train from the last checkpoint to the end. Returns where the final model is."""
         job = self._job
         schedule = await self._survey()
-        done = await self._resume()
-        if done == 0:
-            await self._evaluate_if_due(schedule, 0)
+        done = await self._resume(schedule)
+        await self._evaluate_if_due(schedule, done, self._lease.evaluated_splits(done))
 
         collecting: deque[asyncio.Task[tuple[list[Outcome], float]]] = deque()
         try:
@@ -72,6 +80,7 @@ class TrainingLoop:
         schedule = await self._survey()
         self._lease.rewind()
         await self._load(checkpoint)
+        await self._team.sync()
         await self._evaluate(schedule, checkpoint.update)
 
     async def _survey(self) -> Schedule:
@@ -86,25 +95,44 @@ class TrainingLoop:
                 )
         return Schedule(job, survey.task_counts)
 
-    async def _resume(self) -> int:
-        """Returns how many updates are done."""
+    async def _resume(self, schedule: Schedule) -> int:
+        """Bring learners and samplers to the last checkpoint, or to update 0. Returns which."""
         checkpoints = self._lease.rewind()
-        await self._remove(remove_leftovers, self._job_folder, self._lease.attempt, checkpoints)
+        unfinished, last_batch = self._lease.rewind_warm_start()
+        await drop_leftovers(self._lease, self._job_folder, checkpoints + unfinished)
         if self._job.train.tensorboard:
             url = f"{self._job_folder}/tensorboard"
             first = checkpoints[-1].update + 1 if checkpoints else 0
             self._board = await asyncio.to_thread(TensorBoardSink, url, self._lease.attempt, first)
-        await self._load(checkpoints[-1] if checkpoints else None)
-        if not checkpoints:
-            return 0
-        self._lease.log("info", f"Resumed after update {checkpoints[-1].update}.")
-        return checkpoints[-1].update
-
-    async def _load(self, checkpoint: SavedFile | None) -> None:
-        self._lease.log("info", f"Loading {self._job.model.name}.")
-        if reason := await self._team.start(checkpoint.path if checkpoint else None):
-            self._lease.log("warning", f"This model runs without prefix sharing, since {reason}.")
+        if checkpoints:
+            first_saved, last = checkpoints[0], checkpoints[-1]
+            await self._load(last, first_saved if first_saved.update == 0 else None)
+            self._lease.log("info", f"Resumed after update {last.update}.")
+        elif settings := self._job.warm_start:
+            stage = WarmStart(self._job, settings, self._team, self._lease, self._folder)
+            await stage.prepare(schedule, last_batch)
+            await self._load(unfinished[-1] if unfinished else None)
+            if last_batch:
+                self._lease.log("info", f"Resumed the warm start after batch {last_batch.batch}.")
+            await stage.train(await self._warm_start_board(last_batch))
+            await self._checkpoint(0)
+        else:
+            await self._load(None)
         await self._team.sync()
+        return checkpoints[-1].update if checkpoints else 0
+
+    async def _warm_start_board(self, last: WarmStartRecord | None) -> TensorBoardSink | None:
+        """A folder of its own, since its steps are batches and a resume would hide them."""
+        if not self._job.train.tensorboard:
+            return None
+        url, first = f"{self._job_folder}/tensorboard/warm-start", last.batch + 1 if last else 0
+        return await asyncio.to_thread(TensorBoardSink, url, self._lease.attempt, first)
+
+    async def _load(self, checkpoint: SavedFile | None, reference: SavedFile | None = None) -> None:
+        self._lease.log("info", f"Loading {self._job.model.name}.")
+        urls = (saved.path if saved else None for saved in (checkpoint, reference))
+        if reason := await self._team.start(*urls):
+            self._lease.log("warning", f"This model runs without prefix sharing, since {reason}.")
 
     async def _collect(self, schedule: Schedule, update: int) -> tuple[list[Outcome], float]:
         started = time.perf_counter()
@@ -160,20 +188,25 @@ class TrainingLoop:
         if (gap := learning.logprob_gap or 0) > MAX_LOGPROB_GAP:
             self._warn("gap", update, f"Sampler and learner log-probabilities differ by {gap:.2g}.")
 
-    async def _evaluate_if_due(self, schedule: Schedule, update: int) -> None:
+    async def _evaluate_if_due(
+        self, schedule: Schedule, update: int, done: Collection[str] = ()
+    ) -> None:
         if schedule.evaluates(update):
-            await self._evaluate(schedule, update)
+            await self._evaluate(schedule, update, done)
 
-    async def _evaluate(self, schedule: Schedule, update: int) -> None:
+    async def _evaluate(self, schedule: Schedule, update: int, done: Collection[str] = ()) -> None:
         for number, split in enumerate(self._job.eval.splits):
+            if split in done:
+                continue
             outcomes = await self._team.collect(schedule.evaluation(split, update))
             url = f"{self._folder}/evals/{update:06}-{number}.jsonl"
             self._lease.add_evaluation(record := await self._team.score(outcomes, update, url))
             await self._show(record)
             if lost := [outcome for outcome in outcomes if outcome.trajectory is None]:
+                kind = "tasks" if self._job.eval.group_size == 1 else "episodes"
                 self._lease.log(
                     "warning",
-                    f"Update {update}: {len(lost)} of {len(outcomes)} tasks of {split} were left "
+                    f"Update {update}: {len(lost)} of {len(outcomes)} {kind} of {split} were left "
                     f"out of the evaluation. The last cause: {lost[-1].failures[-1]}",
                 )
 
@@ -184,15 +217,11 @@ class TrainingLoop:
             saved = SavedFile(update=update, path=f"{self._folder}/checkpoints/{update:06}")
             await self._team.checkpoint(saved.path)
             dropped = self._lease.add_checkpoint(saved, settings.keep_checkpoints)
-            await self._remove(remove_checkpoints, [old.path for old in dropped])
+            await drop_checkpoints(self._lease, dropped)
 
     async def _show(self, record: UpdateRecord | EvalRecord) -> None:
         if self._board is not None:
             await asyncio.to_thread(self._board.add, record)
-
-    async def _remove(self, removal: Callable[..., str | None], *arguments: object) -> None:
-        if problem := await asyncio.to_thread(removal, *arguments):
-            self._lease.log("warning", f"An old checkpoint stays in the storage. {problem}")
 
     def _warn(self, code: str, update: int, message: str) -> None:
         """Once for each kind. The update records go on counting."""

@@ -1,9 +1,24 @@
 """Removing checkpoints that Redis does not name. A job goes on if that fails."""
 
+import asyncio
 from collections.abc import Collection
 
 from stepcredit.storage import list_files, remove_folder
+from stepcredit_actors.store.lease import Lease
 from stepcredit_protocol.records import SavedFile
+
+
+async def drop_checkpoints(lease: Lease, dropped: Collection[SavedFile]) -> None:
+    _report(lease, await asyncio.to_thread(remove_checkpoints, [old.path for old in dropped]))
+
+
+async def drop_leftovers(lease: Lease, folder: str, named: Collection[SavedFile]) -> None:
+    _report(lease, await asyncio.to_thread(remove_leftovers, folder, lease.attempt, named))
+
+
+def _report(lease: Lease, problem: str | None) -> None:
+    if problem:
+        lease.log("warning", f"An old checkpoint stays in the storage. {problem}")
 
 
 def remove_checkpoints(urls: Collection[str]) -> str | None:

@@ -8,8 +8,9 @@ from stepcredit.agent.trajectory import Assignment, Outcome
 from stepcredit.batch import BatchReport
 from stepcredit.inference.usage import Usage, combined
 from stepcredit.layout import BUILDER, LEARNER, REPLICA
-from stepcredit.learning.report import LearnReport
+from stepcredit.learning.report import ImitationReport, LearnReport
 from stepcredit.schedule import Survey
+from stepcredit.warm_start.plan import Summary
 from stepcredit_actors.calls import answer
 from stepcredit_actors.channel import SAMPLER
 from stepcredit_actors.collector import Collector
@@ -45,9 +46,12 @@ class Team:
         """Check the environment and its prompts, which needs no weights."""
         return await self._collector.survey()
 
-    async def start(self, checkpoint: str | None) -> str | None:
-        """Load the models. Returns why they cannot share prefixes, if they cannot."""
-        learners = asyncio.create_task(self._learners.start(checkpoint, self._replicas))
+    async def start(self, checkpoint: str | None, reference: str | None = None) -> str | None:
+        """Load the models. Returns why they cannot share prefixes, if they cannot.
+
+        `reference` is the checkpoint that RL began from, where a warm start made one.
+        """
+        learners = asyncio.create_task(self._learners.start(checkpoint, self._replicas, reference))
 
         async def start_replica(number: int) -> None:
             if number in self._hosts:
@@ -81,11 +85,30 @@ class Team:
         )
         return record
 
+    async def load_demonstrations(self, outcomes: Sequence[Outcome]) -> Summary:
+        """The graph builder keeps them: the expert's episodes, or else the job's file."""
+        loading = self._builder.load_demonstrations.remote(self._job, outcomes)
+        summary: Summary = await answer("graph builder", loading)
+        return summary
+
+    async def imitate(self, episodes: Sequence[int], rate: float) -> ImitationReport:
+        ready, samples = self._builder.demonstrations.remote(episodes)
+        await answer("graph builder", ready)  # A failure here is not the learner's.
+        return await self._learners.imitate(samples, rate)
+
+    async def end_warm_start(self) -> None:
+        await answer("graph builder", self._builder.drop_demonstrations.remote())
+        await self._learners.begin_rl()
+
     async def learn(self, steps: Any) -> LearnReport:
+        await self.free_gpus()
+        return await self._learners.update(steps)
+
+    async def free_gpus(self) -> None:
+        """Replicas leave their GPUs to the learners until the next sync, if the two take turns."""
         if self._job.rollout.max_staleness == 0:
             sleeping = (self._replicas[number].sleep.remote() for number in self._hosts)
             await asyncio.gather(*(answer(SAMPLER, pending) for pending in sleeping))
-        return await self._learners.update(steps)
 
     async def sync(self) -> None:
         """Hand the learner's weights to every replica, and check that they arrived."""

@@ -82,7 +82,7 @@ class _Attempt:
         await asyncio.to_thread(write_file, f"{folder}/job.json", text.encode())
         placement = Placement(job.spec, self._orders.capacity)
         await placement.ready()
-        self._team = Team(job.spec, placement)
+        self._team = Team(job.located_spec, placement)
         loop, model = TrainingLoop(job.spec, self._team, self._lease, folder), None
         if job.source is None:
             model = await loop.train()

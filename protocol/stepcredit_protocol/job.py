@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.validation import Section
 
 
@@ -36,6 +37,9 @@ def _one_error(expected: str) -> WrapValidator:
 
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
 CountOrAll = Annotated[NonNegativeInt | Literal["all"], _one_error("a whole number or 'all'")]
+Decay = Literal["constant", "linear", "cosine"]
+
+JOB_PREFIX = "job:"
 
 
 class ModelSpec(Section):
@@ -44,6 +48,20 @@ class ModelSpec(Section):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     chat_template_kwargs: dict[str, JsonValue] = {}
     image_kwargs: dict[str, JsonValue] = {}
+
+    @property
+    def job(self) -> str | None:
+        """The id of the job whose result this is, if the name is `job:ID`."""
+        return self.name.removeprefix(JOB_PREFIX) if self.name.startswith(JOB_PREFIX) else None
+
+    def check_rank(self, rank: int) -> None:
+        """`rank` is that of the adapter that `name` stands for."""
+        if self.lora_rank and self.lora_rank < rank:
+            raise InputError(
+                f"model.lora_rank is {self.lora_rank}, and the adapter {self.name!r} has rank "
+                f"{rank}. Set at least {rank} to train it further, or leave it out to train all "
+                "weights."
+            )
 
 
 class EnvSpec(Section):
@@ -105,9 +123,30 @@ class RolloutSpec(Section):
         return data
 
 
-class TrainSpec(Section):
-    updates: PositiveInt = 150
+class WarmStartSpec(Section):
+    """Supervised training before the first update. A batch is one optimiser step."""
+
+    data: Name | None = None
+    expert_tasks: PositiveInt | None = None
+    epochs: PositiveInt = 1
+    batch_episodes: PositiveInt = 8
     learning_rate: PositiveFloat | None = None
+    schedule: Decay = "linear"
+    warmup_batches: NonNegativeInt = 0
+    checkpoint_every: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.data is None) == (self.expert_tasks is None):
+            raise ValueError("give either data or expert_tasks")
+        return self
+
+
+class TrainSpec(Section):
+    updates: NonNegativeInt = 150
+    learning_rate: PositiveFloat | None = None
+    schedule: Decay = "constant"
+    warmup_updates: NonNegativeInt = 0
     weight_decay: NonNegativeFloat = 0.01
     max_grad_norm: PositiveFloat = 1.0
     kl: NonNegativeFloat = 0.01
@@ -125,6 +164,7 @@ class TrainSpec(Section):
 
 class EvalSpec(Section):
     tasks: CountOrAll = 128
+    group_size: int = Field(1, ge=1, le=1024)
     every: NonNegativeInt = 5
     temperature: NonNegativeFloat = 0.4
     splits: list[Name] = Field(["eval"], min_length=1)
@@ -162,6 +202,7 @@ class JobSpec(Section):
     agent: AgentSpec = AgentSpec()
     credit: CreditSpec = CreditSpec()
     rollout: RolloutSpec = RolloutSpec()
+    warm_start: WarmStartSpec | None = None
     train: TrainSpec = TrainSpec()
     eval: EvalSpec = EvalSpec()
     resources: ResourceSpec = ResourceSpec()
@@ -169,6 +210,17 @@ class JobSpec(Section):
     @property
     def learning_rate(self) -> float:
         return self.train.learning_rate or (1e-5 if self.model.lora_rank else 1e-6)
+
+    @property
+    def warm_start_learning_rate(self) -> float:
+        given = self.warm_start and self.warm_start.learning_rate
+        return given or (2e-4 if self.model.lora_rank else 2e-5)
+
+    def starting_at(self, name: str) -> Self:
+        return self.model_copy(update={"model": self.model.model_copy(update={"name": name})})
+
+    def with_updates(self, updates: int) -> Self:
+        return self.model_copy(update={"train": self.train.model_copy(update={"updates": updates})})
 
     @model_validator(mode="before")
     @classmethod

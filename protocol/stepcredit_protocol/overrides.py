@@ -41,7 +41,10 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any
 
 
 def override_job(job: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge `override` into a job. A new method or environment inherits no options."""
+    """Merge `override` into a job. A new method or environment inherits no options.
+
+    A source of demonstrations replaces the one that the job had.
+    """
     base = dict(job)
     for section, selector in (("credit", "method"), ("env", "name")):
         old, new = base.get(section), override.get(section)
@@ -49,4 +52,7 @@ def override_job(job: Mapping[str, Any], override: Mapping[str, Any]) -> dict[st
             default = CreditSpec().method if section == "credit" else None
             if new[selector] != old.get(selector, default):
                 del base[section]
+    old, new, sources = base.get("warm_start"), override.get("warm_start"), ("data", "expert_tasks")
+    if isinstance(old, Mapping) and isinstance(new, Mapping) and any(map(new.get, sources)):
+        base["warm_start"] = {key: value for key, value in old.items() if key not in sources}
     return merge(base, override)

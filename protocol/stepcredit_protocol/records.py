@@ -6,7 +6,7 @@ from typing import Generic, Literal, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict
 
 from stepcredit_protocol.errors import InputError
-from stepcredit_protocol.job import JobSpec
+from stepcredit_protocol.job import JobSpec, ModelSpec
 
 Item = TypeVar("Item")
 
@@ -105,6 +105,23 @@ class UpdateRecord(Record):
     seconds: Seconds
     sampler: SamplerCounts = SamplerCounts()
     gpu_memory: GpuMemory = GpuMemory()
+    learning_rate: float | None = None
+    """Null in the records of releases that had no schedule."""
+
+
+class WarmStartRecord(Record):
+    """One batch of a warm start, which is one optimiser step."""
+
+    batch: int
+    batches: int
+    """How many the whole warm start has."""
+    epoch: int
+    loss: float
+    """The mean of −log π over the agent's tokens, before the step."""
+    grad_norm: float
+    learning_rate: float
+    tokens: TokenCounts
+    seconds: float
 
 
 class CategoryResult(Record):
@@ -120,7 +137,7 @@ class EvalRecord(Record):
     reward: float
     tasks: int
     left_out: int
-    """Tasks that could not be played. They count in none of the other figures."""
+    """Episodes that could not be played. They count in none of the other figures."""
     categories: dict[str, CategoryResult]
     """By the environment's `category`, where it gives one."""
     path: str
@@ -147,7 +164,7 @@ class Event(Record):
     time: datetime
     level: Literal["info", "warning", "error"]
     message: str
-    kind: Literal["log", "state", "update", "evaluation", "checkpoint"] = "log"
+    kind: Literal["log", "state", "update", "evaluation", "checkpoint", "warm_start"] = "log"
     state: JobState | None = None
     """The new state, for the kind `state`."""
     update: int | None = None
@@ -175,6 +192,23 @@ class JobRecord(Record):
     """The final adapter or model, once the job has succeeded."""
     source: Source | None = None
     """What the job evaluates, if it only evaluates."""
+    start_path: str | None = None
+    """Under `model.name: job:ID`, the result that that job had when this one was submitted."""
+    warm_start: WarmStartRecord | None = None
+    """The last finished batch of its warm start."""
+
+    @property
+    def located_spec(self) -> JobSpec:
+        """The job with the place of its first weights instead of `job:ID`, for what loads them."""
+        return self.spec.starting_at(self.start_path or self.spec.model.name)
+
+    def result_for(self, model: ModelSpec) -> str:
+        """Where this job's result is, if `model` can start from it."""
+        if self.model_path is None:
+            why = "only evaluates" if self.source else f"is {self.state}"
+            raise InputError(f"model.name: job {self.id} {why}, so it has no result to start from.")
+        model.check_rank(self.spec.model.lora_rank or 0)
+        return self.model_path
 
     def choose_checkpoint(self, checkpoints: list[SavedFile], update: int | None) -> SavedFile:
         """Among the job's `checkpoints`, that of `update`, or else the last."""
@@ -187,4 +221,4 @@ class JobRecord(Record):
         if update is not None and update not in kept:
             listed = ", ".join(map(str, list(kept)[-20:]))
             raise InputError(f"Job {self.id} has no checkpoint of update {update}, only {listed}.")
-        return kept[update or max(kept)]
+        return kept[max(kept) if update is None else update]

@@ -1,7 +1,7 @@
 """Strict settings sections, and validation that reports in plain sentences."""
 
 import reprlib
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
@@ -53,7 +53,8 @@ def _describe(model: type[BaseModel], detail: ErrorDetails, prefix: str) -> str:
 
 def _nearest_key(model: type[BaseModel], location: list[str]) -> str:
     *parents, key = location
-    for name, section in _sections(model).items():
+    # A key that an optional section shares with another is more likely meant for the other.
+    for name, section in sorted(_sections(model).items(), key=lambda s: _optional(model, s[0])):
         if key in section.model_fields and [name] != parents:
             return f"Did you mean '{name}.{key}'?"
     for parent in parents:
@@ -61,10 +62,15 @@ def _nearest_key(model: type[BaseModel], location: list[str]) -> str:
     return suggest(key, model.model_fields)
 
 
+def _optional(model: type[BaseModel], name: str) -> bool:
+    return model.model_fields[name].default is None
+
+
 def _sections(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
     kinds: dict[str, Any] = {name: field.annotation for name, field in model.model_fields.items()}
     return {
         name: kind
-        for name, kind in kinds.items()
+        for name, annotation in kinds.items()
+        for kind in (get_args(annotation) if _optional(model, name) else [annotation])
         if isinstance(kind, type) and issubclass(kind, BaseModel)
     }

@@ -36,7 +36,13 @@ def study_result(
     for job in study.jobs:
         try:
             if job.state == "succeeded":
-                runs[job.arm].append(_run(store, job.id, split, metric))
+                record = store.job(job.id)
+                if record.update != job.updates:
+                    raise InputError(
+                        f"job {job.id} was carried on to {record.update} updates. Submit the "
+                        "study again to replace it."
+                    )
+                runs[job.arm].append(_run(store, job.id, record.attempt, split, metric))
         except InputError as error:
             notes.append(f"{job.arm}, seed {job.seed}: {error}")
     seeds = len(study.jobs) // len(runs)
@@ -57,15 +63,15 @@ def compare_jobs(store: RunStore, request: CompareRequest) -> Report:
     settings = next(iter(jobs.values()))[0].spec.eval
     split, metric = request.split or settings.splits[0], request.metric or settings.metric
     arms = [
-        Arm(name, [_run(store, job.id, split, metric) for job in members])
+        Arm(name, [_run(store, job.id, job.attempt, split, metric) for job in members])
         for name, members in jobs.items()
     ]
     return compare(arms, metric, split, notes, request.by_task)
 
 
 @lru_cache(maxsize=MAX_JOBS)
-def _run(store: RunStore, job_id: str, split: str, metric: Metric) -> Run:
-    """A job that has succeeded never changes."""
+def _run(store: RunStore, job_id: str, attempt: int, split: str, metric: Metric) -> Run:
+    """A job that has succeeded changes only by a further attempt."""
     updates = store.whole_series(job_id, "updates", UpdateRecord)
     return load_run(store.job(job_id), updates, split, metric, read_file)
 

@@ -6,11 +6,12 @@ from typing import Any
 from stepcredit.agent.actions import load_parser
 from stepcredit.agent.chat import Chat
 from stepcredit.agent.prompts import Prompter, Turn
+from stepcredit.agent.template import template_source
 from stepcredit.agent.trajectory import Assignment, Trajectory
 from stepcredit.envs.contract import EnvCrash, Transition
 from stepcredit.envs.driver import EnvDriver
 from stepcredit.envs.recording import judged, record_episode, record_step
-from stepcredit.sampling import Generate, Reply, Request, Sample, Tokens
+from stepcredit.sampling import Generate, Reply, Request, Sample, Tokens, given_reply
 from stepcredit.seeds import derive_seed
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import AgentSpec, JobSpec
@@ -35,8 +36,9 @@ class Agent:
                 f"{job.model.name} holds {self.chat.context} tokens, so prompts are limited to "
                 f"{self.spec.max_prompt_tokens} and replies to {self.spec.max_reply_tokens}."
             )
-        self._prompter = Prompter(self.spec, self.chat)
+        self.prompter = Prompter(self.spec, self.chat)
         self._parse = load_parser(job.agent)
+        self.lists_legal_actions = "legal_actions" in template_source(job.agent)
 
     async def play(self, env: EnvDriver, assignment: Assignment, generate: Generate) -> Trajectory:
         clock = env.seconds
@@ -46,10 +48,10 @@ class Agent:
         samples: list[Sample] = []
         trimmed, overflowed = 0, False
         while not (now.terminated or now.truncated or len(steps) == self.spec.max_steps):
-            prompt = self._prompter.build(turns, now)
+            prompt = self.prompter.build(turns, now)
             if overflowed := len(prompt.tokens) > self.spec.max_prompt_tokens:
                 break
-            choices = self._choices(now)
+            choices = self.choices(now)
             request = Request(
                 prompt.tokens,
                 derive_seed(assignment.seed, len(steps)),
@@ -71,6 +73,7 @@ class Agent:
             raise self._too_long(len(prompt.tokens))
 
         now = await judged(env, now)
+        uses_legal = self.lists_legal_actions or self.spec.actions == "choice"
         return Trajectory(
             record_episode(assignment.group, opening, steps, now),
             tuple(samples),
@@ -81,16 +84,65 @@ class Agent:
             trimmed,
             overflowed,
             env.seconds - clock,
+            tuple(turn.seen.info.get("legal_actions") for turn in turns if uses_legal),
+            opening.info.get("system"),
+            opening.info.get("tools"),
         )
+
+    def expert(self, env: EnvDriver) -> Generate:
+        """In the model's place, `env` is asked what its expert would do."""
+
+        async def generate(request: Request) -> Reply:
+            action = await env.expert()
+            reply = given_reply(self.chat.choice(self.write(action)))
+            if request.choices is not None and reply.tokens not in request.choices:
+                raise EnvCrash(f"expert() gave {action!r}, which is not among the legal_actions.")
+            self.check_fits(Sample(request.prompt, reply))
+            return reply
+
+        return generate
+
+    def write(self, action: str, strict: bool = True) -> str:
+        """The shortest reply that this job reads as `action`. Unless `strict`, none may."""
+        if self.spec.actions != "free":
+            return action
+        forms = [f"<action>{action}</action>", action]
+        for reply in (*forms, *(f"<think></think>{form}" for form in forms)):
+            read, valid = self._parse(reply)
+            if valid and read.strip().lower() == action.strip().lower():
+                return reply
+        if not strict:
+            return forms[0]
+        raise InputError(
+            f"{'agent.parser' if self.spec.parser else 'The free format'} does not read "
+            f"{forms[0][:200]!r} as that action, with or without its tags. Warm-start from a file "
+            "whose steps have a reply."
+        )
+
+    def is_valid(self, reply: str) -> bool:
+        return self.spec.actions != "free" or self._parse(reply)[1]
+
+    def check_fits(self, sample: Sample) -> None:
+        """A demonstration that is cut to fit would teach something that nobody wrote."""
+        for part, tokens, limit in (
+            ("prompt", sample.prompt, self.spec.max_prompt_tokens),
+            ("reply", sample.reply.tokens, self.spec.max_reply_tokens),
+        ):
+            if len(tokens) > limit:
+                context = f" and the model's context of {self.chat.context}" * self._lowered
+                raise InputError(
+                    f"The {part} takes {len(tokens)} tokens, and the limit is {limit}, from "
+                    f"agent.max_{part}_tokens{context}."
+                )
 
     def check_opening(self, opening: Transition) -> None:
         """Raise if no episode could start like this."""
-        self._choices(opening)
-        length = len(self._prompter.build([], opening).tokens)
+        self.choices(opening)
+        length = len(self.prompter.build([], opening).tokens)
         if length > self.spec.max_prompt_tokens:
             raise self._too_long(length)
 
-    def _choices(self, now: Transition) -> dict[Tokens, str] | None:
+    def choices(self, now: Transition) -> dict[Tokens, str] | None:
         if self.spec.actions != "choice":
             return None
         if not (legal := now.info.get("legal_actions")):

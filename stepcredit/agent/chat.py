@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 
 from stepcredit.envs.contract import Message
 from stepcredit.images import Image
-from stepcredit.models.hub import model_folder
+from stepcredit.models.hub import model_folder, own_folder
 from stepcredit.models.image_format import ImageFormat
 from stepcredit.sampling import Tokens
 from stepcredit_protocol.errors import InputError, summarize
@@ -28,8 +28,11 @@ class Chat:
         self._spec = spec
         self.choice = lru_cache(4096)(self._choice)
         folder = model_folder(spec.name, weights=False)
+        # An adapter may come with the tokenizer and the template that it was trained with.
+        own = own_folder(spec.name, weights=False)
+        source = own if (own / "tokenizer_config.json").is_file() else folder
         try:
-            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         except Exception as error:
             raise InputError(
                 f"model.name: the tokenizer of {spec.name!r} does not load. "
@@ -72,14 +75,14 @@ class Chat:
 
     def prompt(self, messages: Sequence[Message], tools: Any = None) -> Tokens:
         """A conversation, up to where the model answers. A message may have an `image`."""
-        text = self._render(messages, tools)
-        if tools and text == self._render(messages):  # This template has no place for tools.
-            text = self._render(_listing(tools, messages))
+        text = self.render(messages, tools)
+        if tools and text == self.render(messages):  # This template has no place for tools.
+            text = self.render(_listing(tools, messages))
         return self._with_images(text, messages)
 
     def after_reply(self, reply: Tokens, messages: Sequence[Message]) -> Tokens:
         """What follows a sampled reply: the close of its turn, `messages`, and the next opening."""
-        text = self._render([*_EXCHANGE, *messages]).partition(_MARK)[2]
+        text = self.render([*_EXCHANGE, *messages]).partition(_MARK)[2]
         tokens = self._with_images(text, messages)
         return tokens[1:] if tokens[:1] == (self.end,) and reply[-1] in self.stop else tokens
 
@@ -119,7 +122,7 @@ class Chat:
 
     def _end_of_turn(self) -> int:
         """The special token with which the template closes a last reply, or else end-of-text."""
-        after = self._render(_EXCHANGE, opening=False).partition(_MARK)[2]
+        after = self.render(_EXCHANGE, opening=False).partition(_MARK)[2]
         closing = self.encode(after.lstrip())[:1]
         if closing and closing[0] in self.tokenizer.added_tokens_decoder:
             return closing[0]
@@ -127,7 +130,7 @@ class Chat:
             raise InputError(f"model.name: {self._spec.name!r} has no token that ends a reply.")
         return int(self.tokenizer.eos_token_id)
 
-    def _render(self, messages: Sequence[Message], tools: Any = None, opening: bool = True) -> str:
+    def render(self, messages: Sequence[Message], tools: Any = None, opening: bool = True) -> str:
         try:
             return str(
                 self.tokenizer.apply_chat_template(

@@ -11,6 +11,7 @@ from stepcredit.credit.registry import parse_options
 from stepcredit.envs.contract import EnvCrash
 from stepcredit.envs.differences import difference
 from stepcredit.envs.driver import EnvDriver
+from stepcredit.envs.registry import check_expert
 from stepcredit.sampling import Generate
 from stepcredit.schedule import TRAIN, Survey
 from stepcredit_protocol.errors import InputError
@@ -61,7 +62,8 @@ class Player:
         while len(failures) < EPISODE_TRIES:
             try:
                 async with self._borrow(apart, fresh=bool(failures)) as env:
-                    trajectory = await self._agent.play(env, assignment, generate)
+                    answer = self._agent.expert(env) if assignment.expert else generate
+                    trajectory = await self._agent.play(env, assignment, answer)
                 return Outcome(assignment, trajectory, tuple(failures))
             except PromptTooLong as error:
                 return Outcome(assignment, None, (*failures, str(error)))
@@ -78,6 +80,8 @@ class Player:
         spec = self._job.env.model_copy(update={"isolated": True})
         async with EnvDriver(spec) as env:
             counts = {split: await env.num_tasks(split) for split in splits}
+            if self._job.warm_start and self._job.warm_start.expert_tasks:
+                check_expert(spec.name, (await env.start()).has_expert)
             tasks = [
                 (seed % (count or SURVEYED_TASKS), split)
                 for split, count in counts.items()

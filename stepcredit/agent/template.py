@@ -52,6 +52,11 @@ Legal actions: {{ legal_actions | join(", ") }}
 """
 
 
+def template_source(agent: AgentSpec) -> str:
+    default = DEFAULT if agent.actions == "choice" else DEFAULT + LEGAL_ACTIONS
+    return default if agent.prompt is None else agent.prompt
+
+
 def compile_template(agent: AgentSpec) -> Template:
     # The API compiles prompts too. The last two options keep Jinja from computing constants then.
     jinja = ImmutableSandboxedEnvironment(
@@ -61,8 +66,7 @@ def compile_template(agent: AgentSpec) -> Template:
         optimized=False,
         finalize=pass_context(lambda _, value: value),
     )
-    default = DEFAULT if agent.actions == "choice" else DEFAULT + LEGAL_ACTIONS
-    source = default if agent.prompt is None else agent.prompt
+    source = template_source(agent)
     if len(source) > MAX_CHARACTERS:
         raise InputError(f"agent.prompt has more than {MAX_CHARACTERS:,} characters.")
     try:

@@ -1,6 +1,7 @@
 """An episode to play, and what came of it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from stepcredit.images import Image
 from stepcredit.sampling import Sample
@@ -19,6 +20,8 @@ class Assignment:
     temperature: float
     replica: int = 0
     """The inference replica that serves the whole group, and so caches its prefixes."""
+    expert: bool = False
+    """Whether the environment's expert plays, and not the model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,10 @@ class Trajectory:
     trimmed: int
     overflowed: bool
     env_seconds: float
+    legal_actions: tuple[tuple[str, ...] | None, ...] = ()
+    """Empty if the agent made no use of them."""
+    system: str | None = None
+    tools: Any = None
 
     @property
     def reward(self) -> float:

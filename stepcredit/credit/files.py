@@ -44,6 +44,11 @@ def read_stream(stream: BinaryIO, source: str) -> list[Episode]:
 
 def read_lines(stream: BinaryIO, source: str) -> Iterator[tuple[Episode, Any]]:
     """Each episode, with the JSON that it was read from, which may hold further keys."""
+    return ((parse_episode(value, place), value) for value, place in read_values(stream, source))
+
+
+def read_values(stream: BinaryIO, source: str) -> Iterator[tuple[Any, str]]:
+    """Each JSON value, with the words that tell a user where it begins."""
     data = _read_bounded(stream, source)
     if data.startswith(_GZIP_MARK):
         try:
@@ -52,9 +57,9 @@ def read_lines(stream: BinaryIO, source: str) -> Iterator[tuple[Episode, Any]]:
             raise InputError(f"{source}: the gzip data is cut off or damaged.") from None
     text = _decode(data, source).replace("\r\n", "\n").replace("\r", "\n")
     empty = True
-    for value, place in _Scanner(text, source).values():
+    for found in _Scanner(text, source).values():
         empty = False
-        yield parse_episode(value, place), value
+        yield found
     if empty:
         raise InputError(f"{source} holds no episodes.")
 

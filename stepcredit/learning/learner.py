@@ -1,4 +1,4 @@
-"""One update: from credited episodes to the next version of the weights."""
+"""The optimiser's steps: an update on credited episodes, or a batch of a warm start."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,9 @@ from torch import Tensor
 from stepcredit.learning.loss import Targets, ppo_loss
 from stepcredit.learning.packing import Pack, cut_steps, make_pack, minibatches
 from stepcredit.learning.ranks import Ranks
-from stepcredit.learning.report import LearnReport
+from stepcredit.learning.rates import learning_rate
+from stepcredit.learning.reference import Reference
+from stepcredit.learning.report import ImitationReport, LearnReport
 from stepcredit.learning.scoring import Scores, score
 from stepcredit.models.heap import keep_freed_memory
 from stepcredit.models.policy import Policy
@@ -32,7 +34,7 @@ class _Work:
     pack: Pack
     counts: bool
     """False for a filler, which a rank with nothing to do runs to keep step with the others."""
-    reference: Tensor | None
+    reference: Tensor | None = None
     targets: Targets | None = None
 
 
@@ -72,25 +74,43 @@ class Learner:
             weight_decay=job.train.weight_decay,
             fused=True,
         )
-        self._reference = self.policy  # With LoRA, it is this one with its adapter switched off.
-        if job.train.kl > 0 and self.policy.adapter is None:
-            self._reference = Policy(job.model, on_host=sharded)
-            self.ranks.shard(self._reference)
+        self._reference = Reference(self.policy, self.ranks) if job.train.kl > 0 else None
         keep_freed_memory()
+
+    def imitate(self, samples: Sequence[Sample], rate: float) -> ImitationReport:
+        """One optimiser step towards these replies, with the same weight for each token."""
+        batch = self._prepare([CreditedStep(sample, 1.0) for sample in samples])
+        total, norm = torch.zeros(1, device=self.policy.device), 0.0
+        for work in batch.work:
+            loss = -self._score(self.policy, work.pack, temperature=1.0).logprobs.sum()
+            total += self._backward(loss, work, batch)
+        if batch.tokens:  # Under `choice`, a step with one legal action has nothing to teach.
+            norm = self._step(rate, "the warm start", "warm_start.learning_rate")
+        tokens = self._count([work for work in batch.work if work.counts])
+        return ImitationReport(float(self.ranks.total(total)), norm, tokens)
+
+    def begin_rl(self) -> None:
+        """After a warm start. RL is held to these weights, and its optimiser starts afresh."""
+        self.optimizer.state.clear()
+        if self._reference is not None:
+            self._reference.fix()
 
     def update(self, episodes: Sequence[Sequence[CreditedStep]]) -> LearnReport:
         settings = self.job.train
         staleness = self._staleness(episodes)
         parts = map(self._prepare, minibatches(episodes, settings.minibatch_steps))
         batches = [batch for batch in parts if batch.tokens]
+        self._score_reference([work for batch in batches for work in batch.work])
         # The first mini-batch meets the old weights anyway. The others need a pass of their own.
         with torch.no_grad():
             for work in (work for batch in batches[1:] for work in batch.work):
                 work.targets = self._targets(work, self._score(self.policy, work.pack).logprobs)
-        figures = [self._optimise(batch) for _ in range(settings.epochs) for batch in batches]
+        schedule = settings.updates, settings.schedule, settings.warmup_updates
+        rate = learning_rate(self.job.learning_rate, self.version + 1, *schedule)
+        figures = [self._optimise(b, rate) for _ in range(settings.epochs) for b in batches]
         self.version += 1
         done = [work for batch in batches for work in batch.work if work.counts]
-        return self._report(done, figures, staleness)
+        return replace(self._report(done, figures, staleness), learning_rate=rate)
 
     def weights(self, probed: bool = False) -> Weights | None:
         """For the samplers, on rank 0."""
@@ -129,33 +149,44 @@ class Learner:
         packs = [make_pack(rows, trees=trees) for rows in own]
         packs.sort(key=lambda pack: -pack.size)  # Each fits the blocks that the last one freed.
         packs += [make_pack(rows, trees=trees) for rows in fillers]
-        work = [_Work(p, i < len(own), self._reference_logprobs(p)) for i, p in enumerate(packs)]
+        work = [_Work(pack, i < len(own)) for i, pack in enumerate(packs)]
         return _MiniBatch(work, sum(len(row.decisions) for rows in parts for row in rows))
 
-    def _optimise(self, batch: _MiniBatch) -> _StepFigures:
+    def _optimise(self, batch: _MiniBatch, rate: float) -> _StepFigures:
         sums = torch.zeros(4, device=self.policy.device)
         for work in batch.work:
             scores = self._score(self.policy, work.pack)
             work.targets = work.targets or self._targets(work, scores.logprobs.detach())
             losses = ppo_loss(scores, work.targets, self.job.train)
-            # The ranks' gradients are averaged, and their sum is wanted.
-            (losses.total.sum() * work.counts * self.ranks.count / batch.tokens).backward()
+            self._backward(losses.total.sum(), work, batch)
             terms = torch.stack([losses.total, scores.entropy, losses.kl, losses.clipped])
             sums += terms.detach().sum(1) * work.counts
-        norm = self.ranks.clip(self.policy.trainable().values(), self.job.train.max_grad_norm)
-        if not math.isfinite(norm):
-            raise StepcreditError(
-                f"The gradient of update {self.version + 1} is not finite. "
-                "Lower train.learning_rate, or set model.dtype to float32."
-            )
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        norm = self._step(rate, f"update {self.version + 1}", "train.learning_rate")
         loss, entropy, kl, clip_share = (self.ranks.total(sums) / batch.tokens).tolist()
         return _StepFigures(loss, entropy, kl, clip_share, norm)
 
-    def _score(self, policy: Policy, pack: Pack) -> Scores:
+    def _backward(self, loss: Tensor, work: _Work, batch: _MiniBatch) -> Tensor:
+        """`loss` is the sum over a pack's tokens. Returns its share of the mini-batch's mean."""
+        # The ranks' gradients are averaged, and their sum is wanted.
+        (loss * work.counts * self.ranks.count / batch.tokens).backward()
+        return loss.detach() * work.counts / batch.tokens
+
+    def _step(self, rate: float, stage: str, rate_key: str) -> float:
+        """Apply the gradient, and return its norm before clipping."""
+        norm = self.ranks.clip(self.policy.trainable().values(), self.job.train.max_grad_norm)
+        if not math.isfinite(norm):
+            raise StepcreditError(
+                f"The gradient of {stage} is not finite. "
+                f"Lower {rate_key}, or set model.dtype to float32."
+            )
+        self.optimizer.param_groups[0]["lr"] = rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return norm
+
+    def _score(self, policy: Policy, pack: Pack, temperature: float | None = None) -> Scores:
         def forward() -> Tensor:
-            scores = score(policy, pack, self.job.rollout.temperature)
+            scores = score(policy, pack, temperature or self.job.rollout.temperature)
             return torch.stack([scores.logprobs, scores.entropy])
 
         return Scores(*self.ranks.run(policy, forward))
@@ -171,11 +202,11 @@ class Learner:
         )
 
     @torch.no_grad()
-    def _reference_logprobs(self, pack: Pack) -> Tensor | None:
-        if self.job.train.kl == 0:
-            return None
-        with self._reference.without_adapter():
-            return self._score(self._reference, pack).logprobs
+    def _score_reference(self, works: list[_Work]) -> None:
+        if self._reference is not None:
+            with self._reference.policy() as reference:
+                for work in works:
+                    work.reference = self._score(reference, work.pack).logprobs
 
     def _staleness(self, episodes: Sequence[Sequence[CreditedStep]]) -> int:
         versions = (step.sample.reply.version for episode in episodes for step in episode)
@@ -192,15 +223,7 @@ class Learner:
     ) -> LearnReport:
         targets = [work.targets for work in done if work.targets]
         gaps = [gap for t in targets for gap in (t.old - t.sampled)[~t.stale].abs().tolist()]
-        own = [
-            sum(gaps),
-            len(gaps),
-            sum(len(row.tokens) for work in done for row in work.pack.rows),
-            sum(work.pack.size for work in done),
-            sum(len(work.pack.nodes) for work in done),
-        ]
-        totals = self.ranks.total(torch.tensor(own, dtype=torch.float64, device=self.policy.device))
-        gap, compared, rows, computed, trained = totals.tolist()
+        gap, compared = self._totals(sum(gaps), len(gaps))
         figures = figures or [_StepFigures(0, 0, 0, 0, 0)]  # No step offered a choice.
         return LearnReport(
             loss=fmean(step.loss for step in figures),
@@ -210,5 +233,17 @@ class Learner:
             clip_share=fmean(step.clip_share for step in figures),
             logprob_gap=gap / compared if compared else None,
             staleness=staleness,
-            tokens=TokenCounts(rows=rows, computed=computed, trained=trained),
+            tokens=self._count(done),
         )
+
+    def _count(self, done: list[_Work]) -> TokenCounts:
+        rows, computed, trained = self._totals(
+            sum(len(row.tokens) for work in done for row in work.pack.rows),
+            sum(work.pack.size for work in done),
+            sum(len(work.pack.nodes) for work in done),
+        )
+        return TokenCounts(rows=int(rows), computed=int(computed), trained=int(trained))
+
+    def _totals(self, *own: float) -> list[float]:
+        values = torch.tensor(own, dtype=torch.float64, device=self.policy.device)
+        return self.ranks.total(values).tolist()

@@ -18,3 +18,13 @@ class LearnReport:
     staleness: int
     tokens: TokenCounts
     gpu_bytes: int | None = None
+    learning_rate: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ImitationReport:
+    """One optimiser step of a warm start."""
+
+    loss: float
+    grad_norm: float
+    tokens: TokenCounts

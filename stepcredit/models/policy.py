@@ -14,10 +14,12 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from stepcredit.models.adapter_config import read_adapter_config
+from stepcredit.models.adapters import carry_on, merged, read_factors
 from stepcredit.models.attention import TREE_ATTENTION, KeyStore, TreeAttention
 from stepcredit.models.flex import FlexTreeAttention, flex_works
 from stepcredit.models.head import Head
-from stepcredit.models.hub import model_folder
+from stepcredit.models.hub import base_name, model_folder, own_folder
 from stepcredit.models.image_format import takes_images
 from stepcredit.models.linear import mkl_is_slow, use_onednn
 from stepcredit.models.lora import ADAPTER, add_lora, lora_layers, switched_off
@@ -45,6 +47,14 @@ class Policy:
         self.dtype = compute_dtype(spec)
         stored = torch.float32 if master_weights and not spec.lora_rank else self.dtype
         self.model = _load(spec.name, stored)
+        start, factors = own_folder(spec.name), {}
+        if config := read_adapter_config(start):
+            spec.check_rank(config.rank)
+            if spec.lora_rank:
+                factors = read_factors(self.model, start)
+            else:
+                self.model = merged(self.model, start)
+        self.starts_from_adapter = config is not None
         sees = hasattr(self.model.base_model, "get_image_features")
         self.vision = Vision(self.model, spec) if sees else None
         self.decoder = self.model.get_decoder() if sees else self.model.base_model
@@ -52,6 +62,7 @@ class Policy:
         if spec.lora_rank:
             within = self.decoder if sees else None
             self.adapter = add_lora(self.model, within, spec.lora_rank, seed)
+            carry_on(self.model, factors, start)
         self._lora_layers = lora_layers(self.model)
         self.model.to(self.device).eval()  # Dropout would part the learner from the sampler.
         if best_device().type == "cpu" and self.dtype == torch.float32 and mkl_is_slow():
@@ -128,14 +139,14 @@ class Policy:
         positions = torch.cat(depths, dim=-1).unflatten(-1, (batch, -1))
         return inputs | {"position_ids": positions.to(self.device)}
 
-    def export(self, folder: Path) -> None:
+    def export(self, folder: Path, base: str | None = None) -> None:
         """Save the adapter or the whole model as peft and transformers expect it."""
         if self.adapter is None:
             self.model.save_pretrained(folder)
             return
-        source = Path(self.spec.name).expanduser()
-        base = str(source.resolve()) if source.is_dir() else self.spec.name
-        self.adapter.peft_config[ADAPTER].base_model_name_or_path = base
+        self.adapter.peft_config[ADAPTER].base_model_name_or_path = base or base_name(
+            self.spec.name
+        )
         self.adapter.save_pretrained(str(folder), save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # peft's empty model card
 

@@ -21,6 +21,7 @@ _INCIDENTAL = (
     "train.keep_checkpoints",
     "train.activation_checkpointing",
     "train.tensorboard",
+    "warm_start.checkpoint_every",
 )
 
 
@@ -79,8 +80,7 @@ def check_arms(arms: Arms) -> list[str]:
 
 
 def _trained_on(job: JobRecord) -> int:
-    updates = job.spec.train.updates
-    return budget(job.spec) // updates * (job.source.update if job.source else updates)
+    return budget(job.spec, job.source.update if job.source else None)
 
 
 def _settings(job: JobRecord) -> dict[str, str]:

@@ -84,9 +84,13 @@ def plan_study(study: StudySpec) -> Plan:
     return Plan(name, jobs)
 
 
-def budget(job: JobSpec) -> int:
-    """The episodes that a job trains on."""
-    return job.train.updates * job.rollout.groups * job.rollout.group_size
+def budget(job: JobSpec, updates: int | None = None) -> int:
+    """The episodes that a job plays for RL, in all or in its first `updates`."""
+    return (
+        (job.train.updates if updates is None else updates)
+        * job.rollout.groups
+        * job.rollout.group_size
+    )
 
 
 def check_same_tasks(

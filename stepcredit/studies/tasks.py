@@ -7,6 +7,9 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
+from statistics import fmean
 
 import numpy as np
 from pydantic import BaseModel
@@ -18,7 +21,9 @@ from stepcredit.credit.wording import excerpt
 from stepcredit_protocol.study import Metric
 
 
-class _Row(BaseModel):
+class TaskMeans(BaseModel):
+    """The means over a task's episodes."""
+
     label: str
     fingerprint: str
     success_rate: float
@@ -27,7 +32,7 @@ class _Row(BaseModel):
 
 
 class _File(BaseModel):
-    tasks: list[_Row | None]
+    tasks: list[TaskMeans | None]
     """By the task's seed. Null if it was left out."""
 
 
@@ -44,9 +49,15 @@ def tasks_url(episodes_url: str) -> str:
     return f"{episodes_url.removesuffix('.jsonl')}.tasks.json"
 
 
+def by_task(outcomes: Sequence[Outcome]) -> list[list[Trajectory]]:
+    """For each task in the order of their seeds, the episodes that could be played."""
+    seed = attrgetter("assignment.task_seed")
+    tasks = groupby(sorted(outcomes, key=seed), seed)
+    return [[outcome.trajectory for outcome in task if outcome.trajectory] for _, task in tasks]
+
+
 def dump_tasks(outcomes: Sequence[Outcome]) -> bytes:
-    ordered = sorted(outcomes, key=lambda outcome: outcome.assignment.task_seed)
-    rows = [_row(outcome.trajectory) if outcome.trajectory else None for outcome in ordered]
+    rows = [task_means(episodes) if episodes else None for episodes in by_task(outcomes)]
     return _File(tasks=rows).model_dump_json().encode()
 
 
@@ -60,18 +71,19 @@ def parse_tasks(data: bytes, metric: Metric) -> TaskScores:
     )
 
 
-def _row(trajectory: Trajectory) -> _Row:
-    episode = trajectory.episode
+def task_means(episodes: Sequence[Trajectory]) -> TaskMeans:
+    trajectory, episode = episodes[0], episodes[0].episode
+    scores = [each.episode.score for each in episodes if each.episode.score is not None]
     opening = episode.steps[0].state
     identity = [trajectory.task_id, episode.task]
     if trajectory.task_id is None:
         identity = [
             strip_key(text, ("timestamps", "ids")) for text in (episode.task or "", opening)
         ]
-    return _Row(
+    return TaskMeans(
         label=excerpt(trajectory.task_id or episode.task or opening, 100),
         fingerprint=hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12],
-        success_rate=trajectory.succeeded,
-        score=episode.score,
-        reward=trajectory.reward,
+        success_rate=fmean(each.succeeded for each in episodes),
+        score=sum(scores) / len(episodes) if scores else None,
+        reward=fmean(each.reward for each in episodes),
     )

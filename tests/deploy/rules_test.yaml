@@ -11,6 +11,8 @@ tests:
       - {series: 'stepcredit_update{namespace="a", job_id="slow"}', values: 1x40 2x40 3x40}
       - {series: 'stepcredit_update{namespace="a", job_id="ended"}', values: 1+1x10 stale}
       - {series: 'stepcredit_update{namespace="b", job_id="unplaced"}', values: _x10 0x90}
+      - {series: 'stepcredit_update{namespace="b", job_id="warming"}', values: 0x90}
+      - {series: 'stepcredit_warm_start_batch{namespace="b", job_id="warming"}', values: 1+1x90}
     alert_rule_test:
       - {eval_time: 55m, alertname: StepcreditJobStalled}
       - eval_time: 80m

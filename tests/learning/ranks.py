@@ -46,6 +46,17 @@ def started_ranks(count):
             pool.shutdown()
 
 
+def warm_start_and_train(ranks, job, samples, updates):
+    """As `train`, after two batches of imitation. Their reports come last."""
+    from stepcredit.learning.learner import Learner
+
+    learner = Learner(job, ranks)
+    imitated = [learner.imitate(samples, 3e-3) for _ in range(2)]
+    learner.begin_rl()
+    reports = [learner.update(episodes) for episodes in updates]
+    return reports, learner.weights(probed=True), imitated
+
+
 def train(ranks, job, updates, load=None, save=None, export=None):
     """The reports of the updates, the weights after them, and how many values this rank holds."""
     from stepcredit.learning.checkpoint import load_checkpoint, save_checkpoint

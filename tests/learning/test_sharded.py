@@ -10,7 +10,7 @@ from stepcredit.learning.checkpoint import read_weights
 from stepcredit.models.policy import Policy
 from stepcredit.models.weights import assign, unpack_weights
 from stepcredit_protocol.errors import StepcreditError
-from tests.learning.ranks import started_ranks, train
+from tests.learning.ranks import started_ranks, train, warm_start_and_train
 from tests.naive import as_episodes, branching_requests, sample_all
 from tests.support import make_job
 from tests.vision_models import make_qwen, requests_for, save_model
@@ -74,6 +74,18 @@ def test_two_learners_give_what_one_does(two, model_of, rank, actions, settings)
     assert_same(sharded, alone)
     assert "clip" not in settings or alone[0][0].clip_share > 0
     assert [held for _, _, held in sharded] == [alone[2] // 2] * 2
+
+
+@pytest.mark.parametrize("rank", [4, None])
+def test_two_learners_warm_start_as_one_does(two, tiny_model, rank):
+    job = job_of(tiny_model, rank, pack_tokens=40)
+    episodes = episodes_of(job)
+    arguments = job, [step.sample for episode in episodes for step in episode], [episodes] * 2
+    sharded, alone = two(warm_start_and_train, *arguments), warm_start_and_train(None, *arguments)
+    assert_same(sharded, alone)
+    assert [r.loss for r in sharded[1][2]] == pytest.approx([r.loss for r in alone[2]], rel=1e-4)
+    assert sharded[0][0][0].kl == pytest.approx(0, abs=1e-9)
+    assert sharded[0][0][1].kl > 1e-6
 
 
 @pytest.mark.parametrize("rank", [1, None])

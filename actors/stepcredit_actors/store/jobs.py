@@ -25,6 +25,7 @@ from stepcredit_protocol.records import (
     Page,
     Record,
     Source,
+    WarmStartRecord,
 )
 
 Item = TypeVar("Item", bound=Record)
@@ -100,8 +101,13 @@ class RunStore:
                 raise Conflict(f"The queue is full, at {MAX_ACTIVE:,} jobs.")
             if source:
                 _require_checkpoint(pipe, source)
+                start = pipe.hget(JobKeys(source.job).fields, "start_path")
+            else:
+                start = start_path(pipe, spec)
             pipe.multi()
             job.create(pipe, spec.model_dump_json(), number)
+            if spec.model.job:
+                job.depend_on(pipe, spec.model.job, start)
             if source:
                 pipe.hset(job.fields, "source", source.model_dump_json())
                 pipe.hset(JobKeys(source.job).readers, job.id, source.update)
@@ -193,19 +199,27 @@ class RunStore:
         self._change(job_id, change)
         return self.job(job_id)
 
-    def resume(self, job_id: str) -> JobRecord:
+    def resume(self, job_id: str, updates: int | None = None) -> JobRecord:
+        """With `updates`, the job ends at that update instead, even if it had succeeded."""
         number = self.redis.incr(keys.SEQUENCE)
 
         def change(pipe: Any, job: JobKeys, state: str) -> None:
             if pipe.zscore(keys.ACTIVE, job_id) == number:
                 return
-            if state not in ("failed", "cancelled"):
-                raise Conflict(f"Only a failed or cancelled job resumes. {job_id} is {state}.")
+            if state not in FINISHED or (state == "succeeded" and updates is None):
+                more = " To train it further, give a higher number of updates."
+                raise Conflict(
+                    f"Only a failed or cancelled job resumes. {job_id} is {state}."
+                    + more * (state == "succeeded")
+                )
+            spec = None if updates is None else _lengthened(pipe, self.job(job_id), updates)
             stored = pipe.hget(job.fields, "source")
             if source := stored and Source.model_validate_json(stored):
                 _require_checkpoint(pipe, source)
             pipe.multi()
             job.requeue(pipe, state, number)
+            if spec:
+                pipe.hset(job.fields, "spec", spec.model_dump_json())
             if source:  # Whoever is deciding to drop that checkpoint watches this key.
                 pipe.hset(JobKeys(source.job).readers, job_id, source.update)
 
@@ -218,6 +232,13 @@ class RunStore:
                 raise Conflict(f"Job {job_id} is {state}. Cancel it first.")
             if readers := unfinished_readers(pipe, job):
                 raise Conflict(f"Job {min(readers)} has yet to evaluate job {job_id}.")
+            pipe.watch(job.dependents)
+            for other in sorted(pipe.smembers(job.dependents)):
+                if pipe.exists(JobKeys(other).fields):
+                    raise Conflict(
+                        f"Job {other} starts from the result of job {job_id}, and needs its "
+                        "files. Delete that job first."
+                    )
             pipe.multi()
             job.erase(pipe, state)
 
@@ -226,12 +247,13 @@ class RunStore:
     def counters(self, key: str) -> dict[str, float]:
         return {name: float(value) for name, value in self.redis.hgetall(key).items()}
 
-    def _stored(self, job_ids: Sequence[str]) -> list[tuple[str, dict[str, str], list[str]]]:
+    def _stored(self, job_ids: Sequence[str]) -> list[tuple[Any, ...]]:
         pipe = self.redis.pipeline()
         for job in map(JobKeys, job_ids):
             pipe.hgetall(job.fields).zrange(job.series("evals"), 0, -1)
+            pipe.zrange(job.series("warm_start"), -1, -1)
         found = pipe.execute()
-        return list(zip(job_ids, found[::2], found[1::2], strict=True))
+        return list(zip(job_ids, found[::3], found[1::3], found[2::3], strict=True))
 
     def _change(self, job_id: str, change: Callable[[Any, JobKeys, str], None]) -> None:
         job = JobKeys(job_id)
@@ -259,6 +281,32 @@ def unfinished_readers(pipe: Any, job: JobKeys) -> dict[str, int]:
     }
 
 
+def start_path(pipe: Any, spec: JobSpec) -> str | None:
+    """Where the result is that `model.name: job:ID` names. Watches what it reads."""
+    if (job_id := spec.model.job) is None:
+        return None
+    pipe.watch(key := JobKeys(job_id).fields)
+    if not (fields := pipe.hgetall(key)):
+        raise InputError(f"model.name: there is no job {job_id!r}.")
+    return _record(job_id, fields, [], []).result_for(spec.model)
+
+
+def _lengthened(pipe: Any, job: JobRecord, updates: int) -> JobSpec:
+    """The job with another number of updates, if none that it has finished is lost by that."""
+    if job.source:
+        raise Conflict(f"Job {job.id} only evaluates, so it has no updates.")
+    last = pipe.zrange(JobKeys(job.id).series("checkpoints"), -1, -1, withscores=True)
+    if job.state == "succeeded" and not last and (job.update or job.spec.warm_start):
+        raise Conflict(
+            f"Job {job.id} has no checkpoint, since its train.checkpoint_every is 0. To go on "
+            f"with a new optimiser, submit a job with model.name: job:{job.id}."
+        )
+    done = int(last[0][1]) if last else 0
+    if updates < (least := done + (job.state == "succeeded")):
+        raise Conflict(f"Job {job.id} has {done} updates behind it. Ask for at least {least}.")
+    return job.spec.with_updates(updates)
+
+
 def _require_checkpoint(pipe: Any, source: Source) -> None:
     pipe.watch(key := JobKeys(source.job).series("checkpoints"))
     if not pipe.zcount(key, source.update, source.update):
@@ -278,7 +326,9 @@ def _receipt_holder(redis: Any, receipt: str, asked: str) -> str | None:
     return job_id
 
 
-def _record(job_id: str, fields: dict[str, str], stored_evals: list[str]) -> JobRecord:
+def _record(
+    job_id: str, fields: dict[str, str], stored_evals: list[str], last_batch: list[str]
+) -> JobRecord:
     if not fields:
         raise UnknownJob(job_id)
     try:
@@ -288,8 +338,10 @@ def _record(job_id: str, fields: dict[str, str], stored_evals: list[str]) -> Job
             key=lambda record: (record.update, spec.eval.splits.index(record.split)),
         )
         source = Source.model_validate_json(fields["source"]) if "source" in fields else None
+        batch = WarmStartRecord.model_validate_json(last_batch[0]) if last_batch else None
         return JobRecord.model_validate(
             {**fields, "id": job_id, "spec": spec, "evals": evals, "source": source}
+            | {"warm_start": batch}
         )
     except ValidationError as error:
         raise UnreadableJob(job_id, error) from None

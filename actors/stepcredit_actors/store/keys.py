@@ -31,8 +31,13 @@ TOTALS = "stepcredit:totals"
 CRASH_ROLES = ("trainer", "learner", "inference", "graph_builder", "env_worker", "storage", "other")
 """TOTALS counts crashes under `crashes`, and again under `crashes:ROLE`."""
 
-Series = Literal["updates", "evals", "rollouts", "checkpoints"]
+Series = Literal[
+    "updates", "evals", "rollouts", "checkpoints", "warm_start", "warm_start_checkpoints"
+]
 SERIES: tuple[Series, ...] = ("updates", "evals", "rollouts", "checkpoints")
+"""These are scored by update."""
+WARM_START_SERIES: tuple[Series, ...] = ("warm_start", "warm_start_checkpoints")
+"""These are scored by batch. A finished warm start has the ordinary checkpoint of update 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +72,13 @@ class JobKeys:
         """A hash from the id of each job that evaluates this one to its checkpoint's update."""
         return f"{self.fields}:readers"
 
+    @property
+    def dependents(self) -> str:
+        """A set of the ids of the jobs that were started from this one's result."""
+        return f"{self.fields}:dependents"
+
     def series(self, name: Series) -> str:
-        """A sorted set of JSON records, scored by update."""
+        """A sorted set of JSON records."""
         return f"{self.fields}:{name}"
 
     def create(self, pipe: Pipeline, spec_json: str, number: int) -> None:
@@ -80,17 +90,23 @@ class JobKeys:
         pipe.hincrby(STATES, "queued", 1)
         self.log(pipe, "info", "Queued.", kind="state", state="queued")
 
+    def depend_on(self, pipe: Pipeline, source: str, path: str) -> None:
+        """Start from the result of the job `source`, as it now lies at `path`."""
+        pipe.hset(self.fields, "start_path", path)
+        pipe.sadd(JobKeys(source).dependents, self.id)
+
     def requeue(self, pipe: Pipeline, old_state: str, number: int) -> None:
         self.move(pipe, old_state, "queued", "Queued again.")
         pipe.delete(self.pause)
-        pipe.hdel(self.fields, "error", "error_kind")
+        pipe.hdel(self.fields, "error", "error_kind", "model_path")
         pipe.hset(self.fields, "crashes", "0")
         pipe.zadd(ACTIVE, {self.id: number})
 
     def erase(self, pipe: Pipeline, state: str) -> None:
         """Forget a finished job, and leave its files to the scheduler."""
         pipe.sunionstore(TRASH, [TRASH, self.folders])
-        pipe.delete(self.fields, self.events, self.folders, self.readers, *map(self.series, SERIES))
+        pipe.delete(self.fields, self.events, self.folders, self.readers, self.dependents)
+        pipe.delete(*map(self.series, SERIES + WARM_START_SERIES))
         pipe.zrem(JOBS, self.id)
         pipe.hincrby(STATES, state, -1)
 

@@ -12,7 +12,13 @@ from stepcredit_actors.store import keys
 from stepcredit_actors.store.jobs import RunStore, unfinished_readers
 from stepcredit_actors.store.keys import JobKeys, Series
 from stepcredit_protocol.errors import StepcreditError
-from stepcredit_protocol.records import ErrorKind, EvalRecord, SavedFile, UpdateRecord
+from stepcredit_protocol.records import (
+    ErrorKind,
+    EvalRecord,
+    SavedFile,
+    UpdateRecord,
+    WarmStartRecord,
+)
 
 LEASE_SECONDS = 30
 FIRST_LEASE_SECONDS = 120
@@ -21,6 +27,8 @@ MAX_CRASHES = 3
 """A job fails at this many crashes with no new checkpoint between them."""
 PAUSE_SECONDS = (1, 30)
 """Before the second and the third try, so that a short outage does not use up all three."""
+WARM_START_EVENTS = 100
+"""About this many of a warm start's batches are logged, so that they push out no warning."""
 
 
 class LeaseLost(StepcreditError):
@@ -106,6 +114,49 @@ class Lease:
         self._transact(transaction)
         return checkpoints
 
+    def rewind_warm_start(self) -> tuple[list[SavedFile], WarmStartRecord | None]:
+        """As `rewind`. Returns an unfinished warm start's checkpoint, and the batch before it."""
+        records = self._job.series("warm_start")
+        if self._checkpoints(self._redis):
+            return [], None
+        unfinished = self._checkpoints(self._redis, "warm_start_checkpoints")
+        done = unfinished[-1].update if unfinished else 0
+        self._write(lambda pipe: pipe.zremrangebyscore(records, done + 1, "+inf"))
+        last = self._redis.zrange(records, -1, -1)
+        return unfinished, WarmStartRecord.model_validate_json(last[0]) if last else None
+
+    def evaluated_splits(self, update: int) -> set[str]:
+        stored = self._redis.zrangebyscore(self._job.series("evals"), update, update)
+        return {EvalRecord.model_validate_json(text).split for text in stored}
+
+    def add_warm_start_batch(self, record: WarmStartRecord) -> None:
+        line = f"Warm start, batch {record.batch} of {record.batches}: loss {record.loss:.3g}."
+        logged = (record.batches - record.batch) % max(1, record.batches // WARM_START_EVENTS) == 0
+
+        def write(pipe: Any) -> None:
+            if logged:
+                self._job.log(pipe, "info", line, kind="warm_start")
+            pipe.zadd(self._job.series("warm_start"), {record.model_dump_json(): record.batch})
+            pipe.hincrbyfloat(keys.TOTALS, "warm_start_batches", 1)
+            for name, value in record.tokens:
+                pipe.hincrbyfloat(keys.TOTALS, f"tokens:{name}", value)
+
+        self._write(write)
+
+    def add_warm_start_checkpoint(self, checkpoint: SavedFile) -> list[SavedFile]:
+        """Its `update` is a batch. It replaces the one before, which is returned."""
+        dropped = self._checkpoints(self._redis, "warm_start_checkpoints")
+        line = f"Saved a checkpoint of the warm start, after batch {checkpoint.update}."
+
+        def write(pipe: Any) -> None:
+            self._job.log(pipe, "info", line, kind="checkpoint")
+            pipe.delete(self._job.series("warm_start_checkpoints"))
+            self._put(pipe, "warm_start_checkpoints", checkpoint)
+            pipe.hset(self._job.fields, "crashes", 0)
+
+        self._write(write)
+        return dropped
+
     def add_update(self, record: UpdateRecord, rollouts: SavedFile) -> None:
         totals = {
             "updates": 1,
@@ -141,19 +192,25 @@ class Lease:
         self._write(write)
 
     def add_checkpoint(self, checkpoint: SavedFile, keep: int) -> list[SavedFile]:
-        """Name a complete checkpoint, and return the old ones that are no longer named."""
+        """Name a complete checkpoint, and return the old ones that are no longer named.
+
+        That of update 0 always stays. It is the warm start's result, and so RL's reference.
+        """
         dropped: list[SavedFile] = []
 
         def transaction(pipe: Any) -> None:
             needed = unfinished_readers(pipe, self._job).values()
             surplus = [*self._checkpoints(pipe), checkpoint][:-keep]
-            dropped[:] = [old for old in surplus if old.update not in needed]
+            dropped[:] = [old for old in surplus if old.update not in (0, *needed)]
+            unfinished = self._checkpoints(pipe, "warm_start_checkpoints")
             line = f"Saved a checkpoint of update {checkpoint.update}."
             pipe.multi()
             self._job.log(pipe, "info", line, kind="checkpoint", update=checkpoint.update)
             self._put(pipe, "checkpoints", checkpoint)
             for old in dropped:
                 pipe.zremrangebyscore(self._job.series("checkpoints"), old.update, old.update)
+            pipe.delete(self._job.series("warm_start_checkpoints"))
+            dropped.extend(unfinished)
             pipe.hset(self._job.fields, "crashes", 0)
 
         self._transact(transaction)
@@ -179,8 +236,8 @@ class Lease:
         line = "The service is stopping. The job will go on from its last checkpoint."
         self._write(lambda pipe: self._job.move(pipe, "running", "queued", line))
 
-    def _checkpoints(self, pipe: Any) -> list[SavedFile]:
-        stored = pipe.zrange(self._job.series("checkpoints"), 0, -1)
+    def _checkpoints(self, pipe: Any, name: Series = "checkpoints") -> list[SavedFile]:
+        stored = pipe.zrange(self._job.series(name), 0, -1)
         return [SavedFile.model_validate_json(text) for text in stored]
 
     def _put(self, pipe: Any, name: Series, record: UpdateRecord | EvalRecord | SavedFile) -> None:

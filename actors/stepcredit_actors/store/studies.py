@@ -5,10 +5,11 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
-from stepcredit.studies.plan import Plan
+from stepcredit.studies.plan import Plan, PlannedJob
 from stepcredit_actors.store import keys
-from stepcredit_actors.store.jobs import MAX_ACTIVE, Conflict, NotFound, RunStore
+from stepcredit_actors.store.jobs import MAX_ACTIVE, Conflict, NotFound, RunStore, start_path
 from stepcredit_actors.store.keys import JobKeys
+from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.records import JobState, Page
 from stepcredit_protocol.study import StudyJob, StudyRecord
 
@@ -36,7 +37,8 @@ class StudyStore:
         def transaction(pipe: Any) -> None:
             known = [JobKeys(job_id or "") for job_id in pipe.hmget(STUDY_JOBS, digests)]
             pipe.watch(*(job.fields for job in known))
-            states = [pipe.hget(job.fields, "state") for job in known]
+            starts = [start_path(pipe, planned.spec) for planned in plan.jobs]
+            states = [_reusable(pipe, *each) for each in zip(known, plan.jobs, starts, strict=True)]
             earlier = pipe.get(_key(plan.id))
             added = sum(state not in (*_UNFINISHED, "succeeded") for state in states)
             if added and pipe.zcard(keys.ACTIVE) + added > MAX_ACTIVE:
@@ -50,6 +52,8 @@ class StudyStore:
                 if state is None:
                     job = JobKeys(secrets.token_hex(6))
                     job.create(pipe, spec.model_dump_json(), first + place)
+                    if spec.model.job and (start := starts[place]):
+                        job.depend_on(pipe, spec.model.job, start)
                     pipe.hset(STUDY_JOBS, digests[place], job.id)
                 elif state in _UNFINISHED:
                     if new_turns:
@@ -125,6 +129,15 @@ class StudyStore:
             for job, (state, update, error, kind) in zip(stored.jobs, pipe.execute(), strict=True)
         ]
         return stored.model_copy(update={"jobs": jobs, "state": _state({j.state for j in jobs})})
+
+
+def _reusable(pipe: Any, job: JobKeys, planned: PlannedJob, start: str | None) -> str | None:
+    """The job's state. None if it is gone, or if it or the job that it starts from trained on."""
+    state, spec, began = pipe.hmget(job.fields, "state", "spec", "start_path")
+    if state is None or began != start:
+        return None
+    updates = JobSpec.model_validate_json(spec).train.updates
+    return str(state) if updates == planned.spec.train.updates else None
 
 
 def _key(study_id: str) -> str:

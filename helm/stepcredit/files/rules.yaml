@@ -3,7 +3,9 @@ groups:
   - name: stepcredit
     rules:
       - alert: StepcreditJobStalled
-        expr: changes(max by (namespace, job_id) (stepcredit_update)[10m:1m]) == 0
+        expr: |
+          changes(max by (namespace, job_id) (stepcredit_update)[10m:1m]) == 0
+          unless changes(max by (namespace, job_id) (stepcredit_warm_start_batch)[10m:1m]) > 0
         for: 50m
         labels: {severity: warning}
         annotations:

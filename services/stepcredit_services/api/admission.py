@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import HTTPException, Request
 
 from stepcredit.layout import lay_out
+from stepcredit_actors.store.jobs import RunStore, UnknownJob
 from stepcredit_protocol.documents import decode_text, parse_document
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
@@ -23,6 +24,9 @@ LIMITS = {
     "agent.max_prompt_tokens": 2**20,
     "agent.max_reply_tokens": 2**20,
     "rollout.max_concurrent_episodes": MAX_EPISODES,
+    "warm_start.expert_tasks": MAX_EPISODES,
+    "warm_start.epochs": 100,
+    "warm_start.batch_episodes": MAX_EPISODES,
     "train.updates": 100_000,
     "train.epochs": 100,
     "train.pack_tokens": 2**20,
@@ -47,13 +51,26 @@ def admit(job: JobSpec, request: Request) -> None:
     allow = request.app.state.settings.allow
     if not allow.everything:
         _check_size(job)
-    check_allowed(job, allow)
+    check_allowed(_with_first_model(job, request.app.state.store), allow)
     if capacity := request.app.state.store.capacity():
         lay_out(job, capacity)
 
 
+def _with_first_model(job: JobSpec, store: RunStore) -> JobSpec:
+    """A job's result is allowed if the model is that its line of jobs began with."""
+    while job.model.job is not None:
+        try:
+            job = job.starting_at(store.job(job.model.job).spec.model.name)
+        except UnknownJob:
+            raise InputError(f"model.name: there is no job {job.model.job!r}.") from None
+    return job
+
+
 def _check_size(job: JobSpec) -> None:
-    sizes = [(key, attrgetter(key)(job), most) for key, most in LIMITS.items()]
+    keys = [key for key in LIMITS if job.warm_start or not key.startswith("warm_start.")]
+    sizes = [(key, attrgetter(key)(job), LIMITS[key]) for key in keys]
+    if isinstance(job.eval.tasks, int):
+        sizes += [("eval.tasks × group_size", job.eval.tasks * job.eval.group_size, MAX_EPISODES)]
     sizes += [
         ("rollout.groups × group_size", job.rollout.groups * job.rollout.group_size, MAX_EPISODES),
         ("The number of eval.splits", len(job.eval.splits), MAX_SPLITS),

@@ -1,6 +1,5 @@
 """Refusing a job that names code, data or secrets that the operator has not allowed."""
 
-import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
@@ -8,6 +7,7 @@ from urllib.parse import unquote
 from stepcredit.credit.methods.gepo import GepoOptions
 from stepcredit.envs.registry import check_env_options, env_reference, secret_names
 from stepcredit.imports import import_object
+from stepcredit.inputs import HUB_NAME, local_adapter
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_services.settings import Allowances
@@ -25,6 +25,9 @@ def check_allowed(job: JobSpec, allow: Allowances) -> None:
             raise _refused(key, name, "--allow-code")
     for name in sorted(secret_names(job.env.options) - set(allow.secrets)):
         raise _refused("env.options", name, "--allow-secret")
+    data = job.warm_start and job.warm_start.data
+    if data and not any(_within(data, root) for root in allow.data):
+        raise _refused("warm_start.data", data, "--allow-data")
     if ":" in job.env.name:
         return  # The API runs none of the user's code. The workers check these options.
     check_env_options(job.env.name, job.env.options)
@@ -52,6 +55,9 @@ def _check_models(job: JobSpec, allow: Allowances) -> None:
             raise InputError(f"model.{section}: stepcredit never runs a model's own code.")
     if allow.models and not _known_model(job.model.name, allow):
         raise _refused("model.name", job.model.name, "--allow-model")
+    adapter = local_adapter(job.model.name)
+    if allow.models and adapter and not _known_model(adapter.base, allow):
+        raise _refused("model.name, the adapter's base", adapter.base, "--allow-model")
     # Unlike the policy, an encoder may load from pickle, so any but the usual one needs leave.
     encoder = job.credit.options.get("encoder") if job.credit.method == "gepo" else None
     if encoder not in (None, GepoOptions().encoder) and not _known_model(str(encoder), allow):
@@ -59,7 +65,7 @@ def _check_models(job: JobSpec, allow: Allowances) -> None:
 
 
 def _known_model(name: str, allow: Allowances) -> bool:
-    if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+    if HUB_NAME.fullmatch(name):
         return any(fnmatchcase(name, pattern) for pattern in allow.models)
     return any(root.startswith(("/", "~", ".")) and _within(name, root) for root in allow.models)
 

@@ -3,14 +3,23 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt
 
+from stepcredit.inputs import check_inputs
 from stepcredit.jobs import resolve_job
 from stepcredit_actors.store.jobs import RunStore
 from stepcredit_protocol.errors import InputError
 from stepcredit_protocol.job import JobSpec
 from stepcredit_protocol.overrides import override_job
-from stepcredit_protocol.records import JobRecord, JobState, Page, SavedFile, Source, UpdateRecord
+from stepcredit_protocol.records import (
+    JobRecord,
+    JobState,
+    Page,
+    SavedFile,
+    Source,
+    UpdateRecord,
+    WarmStartRecord,
+)
 from stepcredit_protocol.validation import Section, validate
 from stepcredit_services.api.admission import admit, read_body
 from stepcredit_services.api.errors import problems
@@ -27,7 +36,7 @@ _EVALUATION = {"overrides": {"eval": {"tasks": 32, "temperature": 0}}}
 
 
 class Evaluation(Section):
-    checkpoint: PositiveInt | None = None
+    checkpoint: NonNegativeInt | None = None
     """The update whose weights to evaluate. By default the last that has a checkpoint."""
     overrides: dict[str, Any] = {}  # noqa: RUF012
     """Merged into the job, as `--set` is. The model stays."""
@@ -55,6 +64,7 @@ def submit(
     """Queue a job. The same `Idempotency-Key` and job give the same record."""
     job = resolve_job(read_body(body))
     admit(job, request)
+    check_inputs(job)
     return _created(store.submit(job, idempotency_key), response)
 
 
@@ -87,10 +97,19 @@ def cancel(job: JobId, store: Store) -> JobRecord:
 
 
 @router.post("/{job_id}/resume", responses=problems(404, 409))
-def resume(job: JobId, store: Store, request: Request) -> JobRecord:
+def resume(
+    job: JobId,
+    store: Store,
+    request: Request,
+    updates: Annotated[
+        int | None,
+        Query(ge=0, lt=2**53, description="A new `train.updates`, also for a job that succeeded."),
+    ] = None,
+) -> JobRecord:
     """Queue a failed or cancelled job again. It goes on from its last checkpoint."""
-    admit(store.job(job).spec, request)
-    return store.resume(job)
+    spec = store.job(job).spec
+    admit(spec if updates is None else spec.with_updates(updates), request)
+    return store.resume(job, updates)
 
 
 @router.post(
@@ -123,6 +142,14 @@ def updates(
     job: JobId, store: Store, cursor: Cursor = 0, limit: Limit = 1000
 ) -> Page[UpdateRecord]:
     return store.series(job, "updates", UpdateRecord, cursor, limit)
+
+
+@router.get("/{job_id}/warm-start", responses=problems(404))
+def warm_start(
+    job: JobId, store: Store, cursor: Cursor = 0, limit: Limit = 1000
+) -> Page[WarmStartRecord]:
+    """A record for each batch of supervised training."""
+    return store.series(job, "warm_start", WarmStartRecord, cursor, limit)
 
 
 @router.get("/{job_id}/rollouts", responses=problems(404))

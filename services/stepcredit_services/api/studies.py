@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from stepcredit.inputs import check_inputs
 from stepcredit.studies.plan import plan_study
 from stepcredit.studies.tables import arms_csv, tasks_csv
 from stepcredit_actors.store.studies import StudyStore
@@ -42,6 +43,7 @@ def submit(body: RawBody, store: Store, request: Request, response: Response) ->
     for arm, job in {job.arm: job.spec for job in plan.jobs}.items():
         try:
             admit(job, request)
+            check_inputs(job)
         except InputError as error:
             raise InputError(f"The job of the arm {arm!r}: {error}") from None
     response.headers["Location"] = f"/v1/studies/{plan.id}"

@@ -26,8 +26,9 @@ def this_machine() -> Capacity:
     return Capacity(cpus=cpus, gpus=gpus, node_cpus=cpus, node_gpus=gpus)
 
 
-def print_plan(job: JobSpec, declared: Capacity | None, as_json: bool) -> None:
-    plan = _plan(job, declared)
+def print_plan(job: JobSpec, located: JobSpec, declared: Capacity | None, as_json: bool) -> None:
+    """`located` has a folder or a hub name where `job` may have `job:ID`."""
+    plan = {"job": job.model_dump(mode="json"), **_plan(located, declared)}
     if as_json:
         print(json.dumps(plan))
         return
@@ -88,7 +89,6 @@ def _plan(job: JobSpec, declared: Capacity | None) -> dict[str, Any]:
         if loading > (host := psutil.virtual_memory().total):
             warnings.append(f"The learners load {_gb(loading)}, and the host has {_gb(host)}.")
     return {
-        "job": job.model_dump(mode="json"),
         "capacity": capacity.model_dump(),
         "engine": engine,
         "dtype": "bfloat16" if halves else "float32",

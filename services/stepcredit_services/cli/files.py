@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 from stepcredit_protocol.errors import InputError, StepcreditError
+from stepcredit_protocol.job import ModelSpec
 from stepcredit_protocol.records import JobRecord
 from stepcredit_services.cli.common import JsonOption, divert_stdout
 from stepcredit_services.cli.connection import JobArgument, StoppedHome, UrlOption, connect
@@ -50,11 +51,13 @@ def export(
         else:
             require_train_extra()
             with tempfile.TemporaryDirectory(dir=folder.parent) as source, divert_stdout():
-                _fetch(client, job, prefix, Path(source), strip=prefix, without="optimizer")
+                weights = Path(source, "weights")
+                _fetch(client, job, prefix, weights, strip=prefix, without="optimizer")
+                model, base = _fetch_start(client, record, Path(source))
                 os.environ["CUDA_VISIBLE_DEVICES"] = ""
                 from stepcredit.export import export_model
 
-                export_model(record.spec.model, Path(source), folder, merge=merge)
+                export_model(model, weights, folder, merge=merge, base=base)
     kind = "adapter" if adapter and not merge else "model"
     result = {"path": str(target.resolve()), "kind": kind, "update": update}
     print(json.dumps(result) if as_json else f"Saved the {kind} of update {update} in {target}.")
@@ -72,6 +75,21 @@ def download(
     with _new_folder(target) as folder, connect(url, home) as client:
         count = _fetch(client, job, prefix, folder)
     print(f"Saved {count} file{'s' * (count != 1)} in {target}.")
+
+
+def _fetch_start(client: "Client", job: JobRecord, folder: Path) -> tuple[ModelSpec, str | None]:
+    """The job's model, with what lies beneath its weights on this machine.
+
+    If that is another job's model, this also returns where the service keeps it. An earlier
+    job's adapter is not needed, since this job's weights hold its values.
+    """
+    model = job.spec.model
+    while job.spec.model.job is not None:
+        job = client.job(job.spec.model.job)
+        if not job.spec.model.lora_rank:
+            _fetch(client, job.id, "model/", folder / "base", strip="model/")
+            return model.model_copy(update={"name": str(folder / "base")}), job.model_path
+    return model.model_copy(update={"name": job.spec.model.name}), None
 
 
 def _weights(client: "Client", job: JobRecord, checkpoint: int | None) -> tuple[int, str]:

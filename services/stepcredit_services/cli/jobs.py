@@ -113,16 +113,20 @@ def cancel(
 @app.command()
 def resume(
     job: JobArgument,
+    updates: Annotated[
+        int | None,
+        Option(min=0, metavar="N", help="Train to N updates in all, even a job that succeeded."),
+    ] = None,
     follow: Follow = False,
     url: UrlOption = None,
     home: StoppedHome = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Go on with a failed or cancelled job from its last checkpoint."""
+    """Go on with a job from its last checkpoint."""
     with connect(url, home, run_jobs=True) as client:
         if home is not None and client.job(job).state not in FINISHED:
             client.cancel(job)  # The stack that ran it was killed.
-        _report(client, client.resume(job), follow or home is not None, as_json)
+        _report(client, client.resume(job, updates=updates), follow or home is not None, as_json)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rich.table import Column, Table
 
-from stepcredit_protocol.records import EvalRecord, Event, JobRecord, UpdateRecord
+from stepcredit_protocol.records import EvalRecord, Event, JobRecord, UpdateRecord, WarmStartRecord
 from stepcredit_services.cli.common import printable
 
 
@@ -31,7 +31,10 @@ def describe(job: JobRecord, last: UpdateRecord | None) -> str:
     if job.source:
         rows += [("Weights", f"update {job.source.update} of job {job.source.job}")]
     else:
-        rows += [("Update", _progress(job) + (_figures(last) if last else ""))]
+        rows += [("Warm start", warm_start_line(job.warm_start) if job.warm_start else "")]
+        rows += [
+            ("Update", f"{job.update}/{spec.train.updates}" + (_figures(last) if last else ""))
+        ]
     latest = {record.split: record for record in job.evals}.values()
     rows += [("Evaluation", evaluation_line(record, spec.eval.metric)) for record in latest]
     rows += [("Result", job.model_path or ""), ("Error", job.error or "")]
@@ -47,11 +50,17 @@ def evaluation_line(result: EvalRecord, metric: str) -> str:
     )
 
 
+def warm_start_line(record: WarmStartRecord) -> str:
+    return f"batch {record.batch}/{record.batches}, epoch {record.epoch}, loss {record.loss:.3g}"
+
+
 def event_line(event: Event) -> str:
     return f"{_local(event.time)} {event.level:<7} {printable(event.message)}"
 
 
 def _progress(job: JobRecord) -> str:
+    if job.warm_start and job.warm_start.batch < job.warm_start.batches:
+        return f"warm start {job.warm_start.batch}/{job.warm_start.batches}"
     return "eval" if job.source else f"{job.update}/{job.spec.train.updates}"
 
 

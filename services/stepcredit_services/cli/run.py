@@ -10,6 +10,7 @@ import typer
 from stepcredit.agent.actions import load_parser
 from stepcredit.client import Client
 from stepcredit.envs.registry import check_env_options
+from stepcredit.inputs import check_inputs
 from stepcredit.models.hub import model_folder
 from stepcredit_protocol.errors import InputError, StepcreditError
 from stepcredit_protocol.job import JobSpec
@@ -26,7 +27,9 @@ def run_job(spec: JobSpec, home: Path, as_json: bool) -> None:
     with divert_stdout():  # The user's modules may print on import.
         check_env_options(spec.env.name, spec.env.options)
         load_parser(spec.agent)
-    model_folder(spec.model.name)
+    check_inputs(spec)
+    if spec.model.job is None:
+        model_folder(spec.model.name)
 
     settings = own_settings(home)
     stderr.print("Starting Redis, Ray and the API.")
@@ -53,4 +56,4 @@ def run_job(spec: JobSpec, home: Path, as_json: bool) -> None:
         raise InputError(job.error)
     if job.state != "succeeded":
         raise StepcreditError(f"{job.error or 'The job was cancelled.'} Log: {stack.log}")
-    print_summary(stderr if as_json else stdout, job, rollouts[-1])
+    print_summary(stderr if as_json else stdout, job, rollouts[-1] if rollouts else None)

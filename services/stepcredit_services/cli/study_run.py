@@ -34,7 +34,7 @@ def run_here(spec: StudySpec, plan: Plan, home: Path, output: Output) -> None:
         with divert_stdout():  # The user's modules may print on import.
             check_env_options(job.env.name, job.env.options)
             load_parser(job.agent)
-    for name in dict.fromkeys(job.model.name for job in arms):
+    for name in dict.fromkeys(job.model.name for job in arms if job.model.job is None):
         model_folder(name)
 
     given = os.environ.get("STEPCREDIT_TOKEN")

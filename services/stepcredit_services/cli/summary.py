@@ -16,17 +16,18 @@ SHOWN_LINES = 12
 SHOWN_WIDTH = 200
 
 
-def print_summary(console: Console, job: JobRecord, last_rollouts: SavedFile) -> None:
+def print_summary(console: Console, job: JobRecord, last_rollouts: SavedFile | None) -> None:
     lines = [""]
     for split in job.spec.eval.splits:
         if results := [result for result in job.evals if result.split == split]:
-            lines += _before_and_after(results, job.spec.eval.metric)
+            lines += _before_and_after(results, job.spec.eval.metric, bool(job.warm_start))
 
     # The first episode, whatever its end: picking a success would flatter the agent.
     final = [result.path for result in job.evals if result.update == job.update]
-    first_line = read_file(final[0] if final else last_rollouts.path).partition(b"\n")[0]
-    if first_line:
-        lines += ["", "The trained agent:" if final else "An episode of the last update:"]
+    path = final[0] if final else last_rollouts and last_rollouts.path
+    if path and (first_line := read_file(path).partition(b"\n")[0]):
+        agent = "The trained agent:" if job.update or job.warm_start else "The agent:"
+        lines += ["", agent if final else "An episode of the last update:"]
         lines += _episode(Episode.model_validate(json.loads(first_line)))
 
     model = PurePosixPath(job.model_path or "")
@@ -35,17 +36,23 @@ def print_summary(console: Console, job: JobRecord, last_rollouts: SavedFile) ->
     console.print("\n".join(lines), soft_wrap=True)
 
 
-def _before_and_after(results: list[EvalRecord], metric: str) -> list[str]:
+def _before_and_after(results: list[EvalRecord], metric: str, warm: bool) -> list[str]:
     before, after = results[0], results[-1]
+
+    def change(first: float, last: float) -> str:
+        if before is after:
+            return f"{last:.2f}{' after the warm start' * warm}."
+        if warm:
+            return f"{first:.2f} after the warm start, {last:.2f} after RL."
+        return f"{first:.2f} before, {last:.2f} after."
+
     where = f"on {after.tasks} tasks of the split {after.split}"
-    lines = [f"Success {where}: {before.success_rate:.2f} before, {after.success_rate:.2f} after."]
+    lines = [f"Success {where}: {change(before.success_rate, after.success_rate)}"]
     values = {result.update: getattr(result, metric) or 0.0 for result in results}
     if all(getattr(result, metric) is None for result in results):
         lines += [f"  No episode gave a {metric}."]
     elif metric != "success_rate":
-        lines += [
-            f"  {metric}: {values[before.update]:.2f} before, {values[after.update]:.2f} after."
-        ]
+        lines += [f"  {metric}: {change(values[before.update], values[after.update])}"]
     if values[best := max(values, key=values.__getitem__)] > values[after.update]:
         lines += [f"  The best {metric} was {values[best]:.2f}, at update {best}."]
     return lines + [

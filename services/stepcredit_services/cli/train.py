@@ -27,10 +27,17 @@ def train(
     spec = read_job(job, assignments or [])
     prepare_stack()
     if dry_run:
+        from stepcredit.inputs import check_inputs
+        from stepcredit_services.cli.connection import connect
         from stepcredit_services.cli.dry_run import print_plan
         from stepcredit_services.settings import read_settings
 
-        return print_plan(spec, read_settings({}).capacity, as_json)
+        check_inputs(spec)
+        located = spec
+        if spec.model.job is not None:
+            with connect(None, home) as client:
+                located = spec.starting_at(client.job(spec.model.job).result_for(spec.model))
+        return print_plan(spec, located, read_settings({}).capacity, as_json)
     from stepcredit_services.cli.run import run_job
 
     return run_job(spec, home.expanduser().resolve(), as_json)

@@ -31,6 +31,7 @@ _PHASES = [name for name in Seconds.model_fields if name != "wall"]
 _TOTALS = {
     "updates": ("updates", "Finished updates"),
     "update_seconds": ("seconds:wall", "The time that those updates took"),
+    "warm_start_batches": ("warm_start_batches", "Finished batches of warm starts"),
     "steps": ("steps", "Steps played for training"),
     "sampler_requests": ("sampler:requests", "Replies that the inference actors gave"),
 }
@@ -41,6 +42,12 @@ _SPLIT_TOTALS = [
     ("crashes", "Attempts that ended in a crash", "role", list(keys.CRASH_ROLES)),
 ]
 _SAMPLER_TOKENS = ("prompt", "cached", "reply")
+
+_WARM_START = {
+    "batch": ("batch", "The number of the warm start's last finished batch"),
+    "planned_batches": ("batches", "The number of the warm start's final batch"),
+    "loss": ("loss", "The loss in the warm start's last batch"),
+}
 
 _Reading = Callable[[UpdateRecord], float | None]
 _LATEST: dict[str, tuple[_Reading, str]] = {
@@ -95,6 +102,7 @@ class JobMetrics(Collector):
                         latest[job_id] = page.items[0]
                     jobs.append(job)
         yield from _progress(jobs)
+        yield from _warm_starts(jobs)
         yield from _last_updates(latest)
 
     def _recent(self) -> list[str]:
@@ -136,6 +144,15 @@ def _progress(jobs: Sequence[JobRecord]) -> Iterator[Metric]:
         for split, last in {record.split: record for record in job.evals}.items():
             evals.add_metric([job.id, split], last.success_rate)
     yield from (info, done, planned, evals)
+
+
+def _warm_starts(jobs: Sequence[JobRecord]) -> Iterator[Metric]:
+    for name, (field, text) in _WARM_START.items():
+        gauge = _gauge(f"warm_start_{name}", text, "job_id")
+        for job in jobs:
+            if job.warm_start:
+                gauge.add_metric([job.id], getattr(job.warm_start, field))
+        yield gauge
 
 
 def _last_updates(latest: dict[str, UpdateRecord]) -> Iterator[Metric]:

@@ -29,7 +29,7 @@ export function jobList(query) {
 
 export function jobPage(id) {
   const url = `v1/jobs/${id}`;
-  let updates = [], events = [], lastEvent, settingsOpen = false;
+  let updates = [], batches = [], events = [], lastEvent, settingsOpen = false;
 
   async function load() {
     const job = await get(url);
@@ -40,10 +40,13 @@ export function jobPage(id) {
     const changed = least([job.update + 1, ...fresh.filter((event) => event.kind === "update").map((event) => event.update)]);
     const kept = updates.filter((record) => record.update < changed);
     updates = kept.concat(await items(`${url}/updates`, kept.at(-1)?.update));
-    return { job, updates, events };
+    // A resumed warm start repeats the batches after its checkpoint.
+    if (fresh.some((event) => event.kind === "state") || batches.length > (job.warm_start?.batch ?? 0)) batches = [];
+    if (batches.length < (job.warm_start?.batch ?? 0)) batches = batches.concat(await items(`${url}/warm-start`, batches.at(-1)?.batch));
+    return { job, updates, batches, events };
   }
 
-  function draw({ job, updates, events }, act) {
+  function draw({ job, updates, batches, events }, act) {
     const { spec } = job;
     const command = { queued: "Cancel", running: "Cancel", failed: "Resume", cancelled: "Resume" }[job.state];
     const onclick = () => act(() => post(`${url}/${command.toLowerCase()}`));
@@ -63,12 +66,17 @@ export function jobPage(id) {
       h("p", { class: "quiet" }, [job.id, spec.model.name, spec.env.name, spec.credit.method, `seed ${spec.seed}`].join(" · ")),
       job.error && problem(job.error),
       warnings.slice(-5).map((event) => h("p", { class: "warning" }, h("b", {}, "Warning: "), event.message)),
-      h("div", { class: "charts" }, curves(job, updates)),
+      h("div", { class: "charts" }, batches.length > 0 && warmStartCurve(batches), curves(job, updates)),
       events.length > 0 && h("div", { class: "card" }, table(["Time", "Level", "Event"], events.toReversed().map((event) => [when(event.time), event.level, event.message]))),
       h("details", { class: "card", open: settingsOpen, ontoggle }, h("summary", { "data-key": "settings" }, "Settings"), h("pre", {}, JSON.stringify(spec, null, 2))),
     ];
   }
   return live(load, draw);
+}
+
+function warmStartCurve(batches) {
+  const points = batches.map((record) => ({ x: record.batch, y: record.loss }));
+  return chart({ title: "Warm start: loss", xLabel: "batch", xMax: batches[0].batches, whole: true, series: [{ name: "loss", colour: seriesColour(1), points }] });
 }
 
 function curves({ spec, evals }, updates) {

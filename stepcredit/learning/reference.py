@@ -1,0 +1,54 @@
+"""The model that RL started from, which the KL term measures against."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from stepcredit.learning.ranks import Ranks
+from stepcredit.models.policy import Policy
+
+
+class Reference:
+    """Under LoRA it is the policy with its first adapter put back. Otherwise it is a copy."""
+
+    def __init__(self, policy: Policy, ranks: Ranks) -> None:
+        self._policy, self._ranks = policy, ranks
+        self._frozen = policy
+        self._adapter: list[Tensor] = []
+        if policy.adapter is None:
+            self._frozen = Policy(policy.spec, on_host=ranks.count > 1)
+            ranks.shard(self._frozen)
+        elif policy.starts_from_adapter:
+            self.fix()
+
+    def fix(self) -> None:
+        """Make the policy, as it is now, the reference."""
+        if self._policy.adapter is None:
+            _copy(self._own(self._policy), self._own(self._frozen))
+        else:
+            self._adapter = [part.clone() for part in self._own(self._policy)]
+
+    @contextmanager
+    def policy(self) -> Iterator[Policy]:
+        if not self._adapter:  # A new adapter adds nothing, so it need not run at all.
+            with self._frozen.without_adapter():
+                yield self._frozen
+            return
+        own = self._own(self._policy)
+        trained = [part.clone() for part in own]
+        _copy(self._adapter, own)
+        try:
+            yield self._policy
+        finally:
+            _copy(trained, own)
+
+    def _own(self, policy: Policy) -> list[Tensor]:
+        return [self._ranks.local(parameter) for parameter in policy.trainable().values()]
+
+
+@torch.no_grad()
+def _copy(sources: list[Tensor], targets: list[Tensor]) -> None:
+    for source, target in zip(sources, targets, strict=True):
+        target.copy_(source)

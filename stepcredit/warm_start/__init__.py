@@ -1,0 +1,1 @@
+"""Supervised training before RL: reading demonstrations, and turning them into samples."""

@@ -1,0 +1,154 @@
+"""The episodes that a warm start imitates, as the samples that the learner trains on."""
+
+import contextlib
+import io
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from stepcredit.agent.agent import Agent
+from stepcredit.agent.prompts import Turn
+from stepcredit.agent.trajectory import Outcome
+from stepcredit.envs.contract import EnvCrash, Observation, Transition
+from stepcredit.images import Image
+from stepcredit.sampling import Sample, given_reply
+from stepcredit.storage import read_file
+from stepcredit.warm_start.conversations import Conversations
+from stepcredit.warm_start.files import Line, Rollout, data_url, image_url, read_demonstrations
+from stepcredit.warm_start.plan import Summary
+from stepcredit_protocol.errors import InputError, StepcreditError, summarize
+from stepcredit_protocol.job import JobSpec
+
+
+class Demonstrations(Protocol):
+    summary: Summary
+
+    def samples(self, episodes: Iterable[int]) -> list[Sample]:
+        """Every step of the episodes with these numbers."""
+
+
+def load_demonstrations(job: JobSpec, outcomes: Sequence[Outcome]) -> Demonstrations:
+    """`outcomes` are the expert's episodes, if the job has no data."""
+    data = job.warm_start and job.warm_start.data
+    return FileEpisodes(job, data) if data else ExpertEpisodes(outcomes)
+
+
+class ExpertEpisodes:
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self._played = [outcome.trajectory for outcome in outcomes if outcome.trajectory]
+        lost = [outcome.failures[-1] for outcome in outcomes if outcome.trajectory is None]
+        if not self._played:
+            raise StepcreditError(f"The expert could play no task. The last cause: {lost[-1]}")
+        warnings = []
+        if lost:
+            warnings.append(
+                f"{len(lost)} of the expert's {len(outcomes)} tasks were left out. "
+                f"The last cause: {lost[-1]}"
+            )
+        if failed := sum(not trajectory.succeeded for trajectory in self._played):
+            warnings.append(
+                f"The expert did not succeed in {failed} of {len(self._played)} episodes, which "
+                "are imitated too. It may need a higher agent.max_steps."
+            )
+        steps = sum(len(trajectory.samples) for trajectory in self._played)
+        self.summary = Summary(len(self._played), steps, warnings)
+
+    def samples(self, episodes: Iterable[int]) -> list[Sample]:
+        return [sample for number in episodes for sample in self._played[number].samples]
+
+
+@dataclass(slots=True)
+class _Counts:
+    steps: int = 0
+    trimmed: int = 0
+    malformed: int = 0
+
+
+class FileEpisodes:
+    """Every line is tried at once. Tokens take far more room than text, so none are kept."""
+
+    def __init__(self, job: JobSpec, data: str) -> None:
+        self._lines, self._url = read_demonstrations(data), data_url(data)
+        self._agent = Agent(job)
+        self._conversations = Conversations(self._agent.chat)
+        contents = [line.content for line in self._lines]
+        rollouts = [content for content in contents if isinstance(content, Rollout)]
+        listed = all(step.legal_actions for rollout in rollouts for step in rollout.saved.steps)
+        # One pass of the learner scores either among choices or over the whole vocabulary.
+        self._choosing = job.agent.actions == "choice" and listed and len(rollouts) == len(contents)
+        counts = _Counts()
+        for line in self._lines:
+            counts.steps += len(self._samples(line, counts))
+        warnings = {
+            f"{counts.trimmed} prompts of {data} lost history to agent.max_prompt_tokens.": (
+                counts.trimmed
+            ),
+            f"{counts.malformed} of the {counts.steps} replies in {data} are not valid in this "
+            "job's action format, and the model will learn to write them.": counts.malformed,
+            f"Steps of {data} have no legal_actions, so their prompts list none, unlike those of "
+            "RL.": self._agent.lists_legal_actions and not listed,
+        }
+        self.summary = Summary(len(contents), counts.steps, [w for w in warnings if warnings[w]])
+
+    def samples(self, episodes: Iterable[int]) -> list[Sample]:
+        return [s for number in episodes for s in self._samples(self._lines[number], _Counts())]
+
+    def _samples(self, line: Line, counts: _Counts) -> list[Sample]:
+        samples: list[Sample] = []
+        if isinstance(line.content, Rollout):
+            steps = self._replay(line.content, counts)
+        else:
+            pairs = self._conversations.steps(line.content)
+            steps = (Sample(prompt, given_reply(reply)) for prompt, reply in pairs)
+        try:
+            for sample in steps:
+                self._agent.check_fits(sample)
+                samples.append(sample)
+        except (EnvCrash, InputError) as error:
+            raise InputError(f"{line.place}, step {len(samples) + 1}: {error}") from None
+        return samples
+
+    def _replay(self, rollout: Rollout, counts: _Counts) -> Iterable[Sample]:
+        """The steps with the prompts that this job would have shown for them."""
+        agent, turns = self._agent, list[Turn]()
+        fixed = {"task": rollout.episode.task, "system": rollout.saved.system}
+        for step, saved in zip(rollout.episode.steps, rollout.saved.steps, strict=True):
+            info: dict[str, Any] = fixed | {"tools": rollout.saved.tools}
+            info["legal_actions"] = saved.legal_actions
+            info["image"] = None if saved.image is None else self._image(saved.image)
+            seen = Transition(
+                _observation(step.state if step.observation is None else step.observation),
+                {key: value for key, value in info.items() if value is not None},
+            )
+            text = saved.reply
+            if text is None or agent.spec.actions == "choice":
+                text = agent.write(step.action, strict=step.valid)
+            counts.malformed += not agent.is_valid(text)
+            prompt, reply = agent.prompter.build(turns, seen), agent.chat.choice(text)
+            counts.trimmed += prompt.dropped > 0
+            sample = Sample(prompt.tokens, given_reply(reply), images=prompt.images)
+            if self._choosing:
+                sample = replace(sample, choices=tuple(agent.choices(seen) or ()))
+                if reply not in (sample.choices or ()):
+                    raise InputError(f"{step.action!r} is not among its legal_actions.")
+            yield sample
+            turns.append(Turn(seen, step.action, text, reply))
+
+    def _image(self, name: str) -> Image:
+        self._agent.chat.image_format  # noqa: B018 (It names a missing extra, or an unfit model.)
+        import PIL.Image
+
+        try:
+            return Image.of(PIL.Image.open(io.BytesIO(read_file(image_url(self._url, name)))))
+        except (OSError, ValueError, PIL.Image.DecompressionBombError) as error:
+            raise InputError(f"its image does not load. {summarize(error)}") from None
+
+
+def _observation(text: str) -> Observation:
+    """Runs save an observation that was a list of chat messages as its JSON text."""
+    with contextlib.suppress(RecursionError, ValueError):
+        value = json.loads(text)
+        if isinstance(value, list) and all(isinstance(m, dict) and "role" in m for m in value):
+            return value or text
+    return text

@@ -1,0 +1,93 @@
+"""Reading `warm_start.data`, whose lines are rollouts or transcripts. Needs no tokenizer."""
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from stepcredit.credit.episodes import parse_episode
+from stepcredit.credit.files import MAX_BYTES, read_values
+from stepcredit.storage import file_size, local_path, read_file
+from stepcredit.warm_start.transcripts import Transcript, describe
+from stepcredit_protocol.errors import InputError
+from stepcredit_protocol.rollout import Episode
+
+
+class SavedStep(BaseModel):
+    """What runs add to a step of the rollout format, and a prompt may need."""
+
+    reply: str | None = None
+    legal_actions: list[str] | None = None
+    image: str | None = None
+
+
+class Saved(BaseModel):
+    steps: list[SavedStep]
+    system: str | None = None
+    tools: list[Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    episode: Episode
+    saved: Saved
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    place: str
+    """The file and the line, in words for an error message."""
+    content: Rollout | Transcript
+
+
+def data_url(name: str) -> str:
+    return str(path.expanduser()) if (path := local_path(name)) else name
+
+
+def read_demonstrations(name: str) -> list[Line]:
+    """Raises InputError, with the line number, at the first line that is wrong."""
+    url = data_url(name)
+    if (size := file_size(url)) is None:
+        raise InputError(f"warm_start.data: there is no file {name}.")
+    if size > MAX_BYTES:
+        raise InputError(f"warm_start.data: {name} holds more than {MAX_BYTES:,} bytes.")
+    values = read_values(io.BytesIO(read_file(url)), name)
+    return [Line(place, _parse(value, place, url)) for value, place in values]
+
+
+def image_url(url: str, image: str) -> str:
+    return f"{url.rpartition('/')[0] or '.'}/{image}"
+
+
+def _parse(value: Any, place: str, url: str) -> Rollout | Transcript:
+    if not isinstance(value, Mapping) or not value.keys() & {"messages", "steps"}:
+        found = f"It has the keys {', '.join(list(value)[:8])}." if isinstance(value, dict) else ""
+        raise InputError(
+            f"{place}: expected an object with 'messages' (a transcript) or 'steps' (a rollout). "
+            f"{found[:200]}".rstrip()
+        )
+    try:
+        json.dumps(value, ensure_ascii=False).encode()
+        if not isinstance(value.get("steps"), list) and "messages" in value:
+            return Transcript.model_validate(value)
+        rollout = Rollout(parse_episode(value, place), Saved.model_validate(value))
+    except UnicodeEncodeError:
+        raise InputError(f"{place}: the text has half of a surrogate pair.") from None
+    except ValidationError as error:
+        raise InputError(f"{place}: {describe(error)}.") from None
+    for number, step in enumerate(rollout.saved.steps, 1):
+        if step.image is not None and not _beside(url, step.image):
+            raise InputError(f"{place}: the image of step {number} is outside the file's folder.")
+    return rollout
+
+
+def _beside(url: str, image: str) -> bool:
+    """A server allows the data's folder, and a line must not lead out of it."""
+    if (path := PurePosixPath(image)).is_absolute() or ".." in path.parts or "\0" in image:
+        return False
+    folder = local_path(image_url(url, ""))
+    return folder is None or Path(folder, image).resolve().is_relative_to(folder.resolve())
