@@ -81,14 +81,19 @@ def test_the_sokoban_prompt_has_history_with_text_only(render, shown):
     assert text.count("You moved") == shown
 
 
-def one_update(name, tmp_path, *settings):
-    settings = "train.updates=1", "rollout.groups=1", "rollout.group_size=4", *settings
+def train(path, home, *settings):
     flags = [flag for setting in settings for flag in ("--set", setting)]
-    result = run_cli("train", EXAMPLES / name / "cpu.yaml", "--json", "--home", tmp_path, *flags)
+    result = run_cli("train", path, "--json", "--home", home, *flags)
     assert result.returncode == 0, result.stderr
     record = json.loads(result.stdout)
-    (update,) = record["updates"]
     assert record["state"] == "succeeded"
+    return record
+
+
+def one_update(name, tmp_path, *settings):
+    settings = "train.updates=1", "rollout.groups=1", "rollout.group_size=4", *settings
+    record = train(EXAMPLES / name / "cpu.yaml", tmp_path, *settings)
+    (update,) = record["updates"]
     assert math.isfinite(update["loss"])
     assert update["grad_norm"] > 0
     assert update["logprob_gap"] < 1e-3
@@ -122,3 +127,26 @@ def test_alfworld_trains_and_reports_by_task_type_on_both_splits(samples, tmp_pa
         ("valid_seen", "pick_and_place_simple"),
         ("valid_unseen", "pick_and_place_simple"),
     }
+
+
+@pytest.mark.slow
+def test_a_short_form_of_the_alfworld_recipe_learns_to_write_commands(samples, tmp_path):
+    pytest.importorskip("alfworld", reason="the alfworld extra is not installed")
+    settings = (
+        f"env.options.data={samples / 'alfworld-large'}",
+        "env.options.task_types=[pick_and_place_simple]",
+        "env.options.holdout=4",
+        "warm_start.expert_tasks=16",
+        "warm_start.epochs=2",
+        "agent.max_steps=8",
+        "rollout.groups=2",
+        "train.updates=1",
+        "eval.splits=[holdout]",
+        "eval.group_size=2",
+    )
+    record = train(EXAMPLES / "alfworld" / "cpu-learn.yaml", tmp_path, *settings)
+    assert [evaluation["update"] for evaluation in record["evals"]] == [0, 1]
+    (saved,) = tmp_path.glob("jobs/*/*/evals/000000-0.jsonl")
+    steps = [step for line in saved.read_text().splitlines() for step in json.loads(line)["steps"]]
+    # The untrained model chats, and the game answers "Nothing happens." to all of it.
+    assert sum("Nothing happens" not in step["observation"] for step in steps) > len(steps) / 2
