@@ -1,3 +1,5 @@
+# A 135M model learns ALFWorld on a CPU: from an expert's episodes first, and then by RL.
+# docs/learning-alfworld.md has the results and explains the settings.
 name: alfworld-cpu-learn
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, lora_rank: 16}
 env:
@@ -6,28 +8,41 @@ env:
 agent:
   actions: raw
   history: all
+  history_content: prompt
   max_steps: 30
-  max_prompt_tokens: 4096
   max_reply_tokens: 24
-  # On a CPU every token costs time, so this halves the game's text. A list of things keeps the
-  # first of each kind, and an answer that only repeats the command becomes "Done."
+  # The prompt condenses what the game has printed so far into a few lines of notes.
   prompt: |
-    {% if "you see a " in observation %}
-    {% for thing in observation.split("you see a ")[1].split(".")[0].replace("and a ", "a ").split(", a ") %}
-    {% if loop.changed(thing.split()[0]) %} {{ thing }}{% endif %}
+    {% macro listed(text) %}{{ text.split("you see a ")[1].split(".")[0].replace("and a ", "a ") }}{% endmacro %}
+    {% macro one_of_each(names) %}
+    {% for name in names %}{% if loop.changed(name.split()[0]) %} {{ name }}{% endif %}{% endfor %}
+    {% endmacro %}
+    {% set texts = history | map(attribute="observation") | list + [observation] %}
+    {% set notes = namespace(visited=[], deeds=[], view="") %}
+    {% for earlier in history %}
+      {% set answer = texts[loop.index] %}
+      {% if earlier.action.startswith("go to ") %}
+        {% set notes.visited = notes.visited + [earlier.action[6:]] %}
+      {% endif %}
+      {% if answer.startswith("You pick up") %}{% set notes.visited = [] %}{% endif %}
+      {% if answer.startswith(("You arrive", "You open")) %}
+        {% set notes.view = answer.partition(". ")[2] %}
+      {% elif answer.startswith("You ") %}
+        {% set notes.deeds, notes.view = notes.deeds + [answer], "" %}
+      {% endif %}
     {% endfor %}
-    {% elif "you see nothing" in observation %}Empty.
-    {% elif "is closed" in observation %}Closed.
-    {% elif observation.startswith("You ") and not observation.startswith("You are") %}Done.
-    {% else %}{{ observation }}
-    {% endif %}
-    {% if first %}
-
     Task: {{ task }}
+    Not visited:{{ one_of_each(listed(texts[0]).split(", a ") | reverse | reject("in", notes.visited)) }}
+    {% for deed in notes.deeds[-3:] %}
+    {{ deed }}
+    {% endfor %}
+    {% if "you see a " in notes.view %}
+    {{ notes.view.split(" a ")[0] }}{{ one_of_each(listed(notes.view).split(", a ")) }}.
+    {% else %}
+    {{ notes.view }}
     {% endif %}
-warm_start: {expert_tasks: 40, epochs: 3, batch_episodes: 1, learning_rate: 1.0e-3, warmup_batches: 5}
+warm_start: {expert_tasks: 40, epochs: 2, batch_episodes: 1, learning_rate: 1.0e-3, warmup_batches: 5}
 credit: {method: gated-bepo}
-rollout: {groups: 2, group_size: 6, max_concurrent_episodes: 16}
+rollout: {groups: 2, group_size: 6, max_concurrent_episodes: 24}
 train: {updates: 0, learning_rate: 1.0e-4, kl: 0, entropy: 0}
 eval: {tasks: all, every: 0, splits: [valid_seen]}
-resources: {cache_mb: 2048}

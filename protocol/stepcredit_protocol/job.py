@@ -74,7 +74,7 @@ class EnvSpec(Section):
 class AgentSpec(Section):
     actions: Literal["free", "raw", "choice"] = "free"
     history: CountOrAll = 2
-    history_content: Literal["action", "reply", "template"] | None = None
+    history_content: Literal["action", "reply", "template", "prompt"] | None = None
     prompt: str | None = None
     parser: Name | None = None
     max_steps: PositiveInt = 50

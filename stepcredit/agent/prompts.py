@@ -67,7 +67,7 @@ class Prompter:
         messages, tools = _system(opening, start), opening.info.get("tools")
 
         plain = all(isinstance(transition.observation, str) for transition in seen[start:])
-        if shown == "action" and plain and self._agent.actions != "raw":
+        if shown == "prompt" or (shown == "action" and plain and self._agent.actions != "raw"):
             history = [
                 {"step": i + 1, "observation": turns[i].seen.text, "action": turns[i].action}
                 for i in range(start, len(turns))

@@ -151,6 +151,13 @@ def test_template_history_follows_the_templates_own_rule(model_of):
     assert "hmm" not in last
 
 
+def test_a_prompt_can_condense_the_history_of_raw_actions(tiny_model):
+    prompt = "{{ history | map(attribute='action') | join('+') }} led to {{ observation }}"
+    settings = {"actions": "raw", "history": "all", "history_content": "prompt", "prompt": prompt}
+    last = play(job_for(tiny_model, list("abcd"), **settings), ["x", "y", "z"])[1][-1]
+    assert last.startswith("<|im_start|>user\nx+y led to c<|im_end|>\n<|im_start|>assistant\n")
+
+
 def test_a_conversation_keeps_its_system_prompt_and_request_in_a_window(tiny_model):
     opening = [{"role": "system", "content": "Rules."}, {"role": "user", "content": "Add up."}]
     results = [[{"role": "tool", "content": f"result {n}"}] for n in range(3)]
@@ -164,7 +171,7 @@ def test_a_conversation_keeps_its_system_prompt_and_request_in_a_window(tiny_mod
     assert turns[2] == [*fixed, "user\nTask: Add up.", *rest]
 
 
-@pytest.mark.parametrize("content", ["action", "reply", "template"])
+@pytest.mark.parametrize("content", ["action", "reply", "template", "prompt"])
 def test_a_prompt_over_the_limit_loses_its_oldest_history(tiny_model, content):
     observations = [f"<{n}>" + "z" * 100 for n in range(5)]
     settings = {"history": "all", "history_content": content, "max_prompt_tokens": 380}

@@ -33,7 +33,7 @@ def learn(job, episodes, shift=0.2):
     """
     learner = Learner(job)
     perturb(learner.policy)
-    learner.optimizer.param_groups[0]["lr"] = 0.0
+    learner.optimizer.register_step_pre_hook(lambda adam, *_: adam.param_groups[0].update(lr=0.0))
     gradients = record_gradients(learner)
     learner.optimizer.register_step_post_hook(lambda *_: perturb(learner.policy, shift * 0.2))
     return learner.update(episodes), gradients

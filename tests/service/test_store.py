@@ -174,10 +174,10 @@ def test_an_evaluation_that_resumes_just_as_its_checkpoint_is_dropped_keeps_it(s
     late = [store.cancel(store.submit(JOB, source=Source(job=job.id, update=1)).id).id]
     read = lease._checkpoints
 
-    def read_and_be_overtaken(pipe):
+    def read_and_be_overtaken(*arguments):
         while late:
             store.resume(late.pop())
-        return read(pipe)
+        return read(*arguments)
 
     monkeypatch.setattr(lease, "_checkpoints", read_and_be_overtaken)
     assert lease.add_checkpoint(saved(2), 1) == []
