@@ -35,6 +35,11 @@ class TreeAttention:
         window: int | None,
     ) -> Tensor:
         """[1, heads, nodes, size] tensors to a [1, nodes, heads, size] result."""
+        if self._store is None and query.is_cpu and value.dtype == torch.bfloat16:
+            # The CPU's backward pass takes twice as long in bfloat16 as in float32.
+            with torch.autocast("cpu", enabled=False):
+                result = self(layer, query.float(), key.float(), value.float(), scale, window)
+            return result.to(value.dtype)
         key, value = key[0].transpose(0, 1), value[0].transpose(0, 1)
         if self._store is not None:
             key, value = self._store(layer, key, value)

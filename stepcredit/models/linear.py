@@ -1,8 +1,8 @@
-"""Frozen float32 linear layers on oneDNN.
+"""Frozen linear layers on oneDNN.
 
 PyTorch sends float32 matrix products to MKL, which leaves AVX-512 unused on AMD processors.
 oneDNN, which ships in the same wheel, uses it there and is as exact. On Intel's, it is faster only
-with packed weights, which have no backward pass.
+with packed weights, which have no backward pass. Packing also speeds up bfloat16.
 """
 
 from contextlib import suppress
@@ -54,7 +54,7 @@ class _PackedLinear(OneDnnLinear):
         return self.packed
 
     def forward(self, input: Tensor) -> Tensor:
-        return product(input, self.pack(), self.bias)
+        return product(input.to(self.weight.dtype), self.pack(), self.bias)
 
 
 def pack_frozen(model: Any) -> None:
@@ -86,16 +86,18 @@ def _has_avx512() -> bool:
 
 
 def _suitable(model: nn.Module) -> list[nn.Linear]:
-    """The large float32 layers on a CPU that has AVX-512."""
+    """The large layers on a CPU that has AVX-512."""
     if not _has_avx512() or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         return []
+    bfloat16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    dtypes = [torch.float32, torch.bfloat16] if bfloat16 else [torch.float32]
     layers = (m for m in model.modules() if isinstance(m, nn.Linear))
     return [
         layer
         for layer in layers
         if type(layer) in (nn.Linear, OneDnnLinear)
         and layer.weight.is_cpu
-        and layer.weight.dtype == torch.float32
+        and layer.weight.dtype in dtypes
         # oneDNN's cost for each call outweighs its gain on matrices as thin as LoRA's.
         and min(layer.weight.shape) >= 128
     ]

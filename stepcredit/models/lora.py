@@ -51,12 +51,17 @@ class _LeanLinear(lora.Linear):
         result: Tensor
         if not (scale := self.scaling[ADAPTER]):
             result = base(rows)
-        elif isinstance(base, OneDnnLinear) and len(rows) >= MANY_TOKENS:
+        elif _in_float32_on_onednn(base) and len(rows) >= MANY_TOKENS:
             result = _Adapted.apply(rows, down, up, scale, base)  # type: ignore[no-untyped-call]
         else:
-            inner = nn.functional.linear(rows.to(down.dtype), down)
-            result = torch.addmm(base(rows), inner, up.t(), alpha=scale)
+            result = base(rows)
+            inner = nn.functional.linear(rows.to(result.dtype), down.to(result.dtype))
+            result.addmm_(inner, up.t().to(result.dtype), alpha=scale)
         return result.view(*x.shape[:-1], -1)
+
+
+def _in_float32_on_onednn(layer: nn.Module) -> bool:
+    return isinstance(layer, OneDnnLinear) and layer.weight.dtype == torch.float32
 
 
 def lora_config(rank: int, targets: str | list[str]) -> LoraConfig:

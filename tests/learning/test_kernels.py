@@ -61,3 +61,15 @@ def test_lora_gives_what_peft_gives(model_of, tokens, on_amd, monkeypatch):
             assert_close(policy.model(input_ids=inputs).logits, plain(input_ids=inputs).logits)
         pack_frozen(policy.model)
         assert_close(policy.model(input_ids=inputs).logits, plain(input_ids=inputs).logits)
+
+
+@pytest.mark.parametrize("tokens", [5, 300])
+def test_packed_bfloat16_layers_give_what_plain_ones_give(model_of, tokens):
+    folder = model_of("llama", hidden_size=128, intermediate_size=160, mlp_bias=True)
+    policy = Policy(make_job(folder, model_={"dtype": "bfloat16"}).model, on_host=True)
+    perturb(policy)
+    inputs = torch.randint(200, (2, tokens), generator=torch.Generator().manual_seed(0))
+    with torch.no_grad(), policy.autocast():
+        plain = policy.model(input_ids=inputs).logits
+        pack_frozen(policy.model)
+        assert_close(policy.model(input_ids=inputs).logits, plain, 0.03)
