@@ -11,37 +11,41 @@ agent:
   history_content: prompt
   max_steps: 30
   max_reply_tokens: 24
-  # The prompt condenses what the game has printed so far into a few lines of notes.
+  # The prompt condenses what the game has printed into notes: the next place of each kind that was
+  # not visited since the last pick-up, the last three deeds, and what the task names in sight.
   prompt: |
-    {% macro listed(text) %}{{ text.split("you see a ")[1].split(".")[0].replace("and a ", "a ") }}{% endmacro %}
-    {% macro one_of_each(names) %}
-    {% for name in names %}{% if loop.changed(name.split()[0]) %} {{ name }}{% endif %}{% endfor %}
-    {% endmacro %}
     {% set texts = history | map(attribute="observation") | list + [observation] %}
     {% set notes = namespace(visited=[], deeds=[], view="") %}
     {% for earlier in history %}
       {% set answer = texts[loop.index] %}
       {% if earlier.action.startswith("go to ") %}
         {% set notes.visited = notes.visited + [earlier.action[6:]] %}
+      {% elif answer.startswith("You pick up") %}
+        {% set notes.visited = [] %}
       {% endif %}
-      {% if answer.startswith("You pick up") %}{% set notes.visited = [] %}{% endif %}
       {% if answer.startswith(("You arrive", "You open")) %}
         {% set notes.view = answer.partition(". ")[2] %}
       {% elif answer.startswith("You ") %}
         {% set notes.deeds, notes.view = notes.deeds + [answer], "" %}
       {% endif %}
     {% endfor %}
+    {% set places = texts[0].split(" see a ")[1].split(".")[0].replace("and a ", "a ").split(", a ") %}
+    {% set where, see, things = notes.view.partition(" you see") %}
     Task: {{ task }}
-    Not visited:{{ one_of_each(listed(texts[0]).split(", a ") | reverse | reject("in", notes.visited)) }}
+    Not visited:
+    {%- for place in places | reverse if place not in notes.visited %}
+      {% if loop.changed(place.split()[0]) %} {{ place }}{% endif %}
+    {% endfor %}
+
     {% for deed in notes.deeds[-3:] %}
     {{ deed }}
     {% endfor %}
-    {% if "you see a " in notes.view %}
-    {{ notes.view.split(" a ")[0] }}{{ one_of_each(listed(notes.view).split(", a ")) }}.
-    {% else %}
-    {{ notes.view }}
-    {% endif %}
-warm_start: {expert_tasks: 40, epochs: 2, batch_episodes: 1, learning_rate: 1.0e-3, warmup_batches: 5}
+    {{ where }}{{ see }}
+    {%- for thing in things.split(" a ")[1:] if see and thing.split()[0] in task.rstrip(".").split() %}
+     {{ thing.removesuffix(" and").rstrip(",.") }}{{ "." if loop.last else "," }}
+    {%- else %}{{ " nothing useful." if see }}
+    {%- endfor %}
+warm_start: {expert_tasks: 40, epochs: 4, batch_episodes: 1, learning_rate: 1.0e-3, warmup_batches: 5}
 credit: {method: gated-bepo}
 rollout: {groups: 2, group_size: 6, max_concurrent_episodes: 24}
 train: {updates: 0, learning_rate: 1.0e-4, kl: 0, entropy: 0}
