@@ -32,6 +32,7 @@ class ALFWorld:
         task_types: Annotated[list[games.TaskType], Field(min_length=1)] | None = None,
         train_split: games.Folder = "train",
         holdout: NonNegativeInt = 0,
+        illegal_is_invalid: bool = False,
     ) -> None:
         require("alfworld", "alfworld", "textworld", "fast_downward", "filelock")
         self._root = games.find_root(Path(data).expanduser())
@@ -39,6 +40,7 @@ class ALFWorld:
         self._task_types = tuple(task_types or games.TASK_TYPES)
         self._folders = {name: name for name in games.FOLDERS}
         self._folders |= {"train": train_split, "eval": "valid_seen"}
+        self._illegal_is_invalid = illegal_is_invalid
         self._holdout = holdout
         if holdout:
             self._folders["holdout"] = train_split
@@ -64,6 +66,8 @@ class ALFWorld:
         self._now = scene = self._running().step(action.lower())
         self._history.append((action.lower().strip(), scene.text))
         info = self._info(scene) | {"success": scene.won}
+        if self._illegal_is_invalid:
+            info["valid"] = scene.text.strip() != "Nothing happens."
         return scene.text, SUCCESS_REWARD * scene.won, scene.won, False, info
 
     def expert(self) -> str:

@@ -194,3 +194,11 @@ def test_16_episodes_at_once(data, walkthroughs):
         return await asyncio.gather(*(play(*game, together) for game in walkthroughs[7:23]))
 
     assert asyncio.run(play_all()) == [10] * 16
+
+
+@pytest.mark.parametrize(("strict", "expected"), [(False, [None] * 3), (True, [True, False, True])])
+def test_an_illegal_command_is_invalid_only_on_request(playing, strict, expected):
+    env = playing(illegal_is_invalid=strict)
+    env.reset(0, EVAL)
+    commands = "go to desk 1", "go to desk 1", "take pen 1 from desk 1"
+    assert [env.step(command)[4].get("valid") for command in commands] == expected
