@@ -4,7 +4,12 @@ name: alfworld-cpu-learn
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, lora_rank: 16}
 env:
   name: alfworld
-  options: {data: data/alfworld, train_split: valid_train, state: exact, holdout: 40}
+  options:
+    data: data/alfworld
+    train_split: valid_train
+    holdout: 40
+    state: exact
+    illegal_is_invalid: true
 agent:
   actions: raw
   history: all
@@ -45,8 +50,8 @@ agent:
      {{ thing.removesuffix(" and").rstrip(",.") }}{{ "." if loop.last else "," }}
     {%- else %}{{ " nothing useful." if see }}
     {%- endfor %}
-warm_start: {expert_tasks: 40, epochs: 4, batch_episodes: 1, learning_rate: 1.0e-3, warmup_batches: 5}
+warm_start: {expert_tasks: 40, epochs: 3, batch_episodes: 1, learning_rate: 2.0e-3, warmup_batches: 5}
 credit: {method: gated-bepo}
-rollout: {groups: 2, group_size: 6, max_concurrent_episodes: 24}
-train: {updates: 0, learning_rate: 1.0e-4, kl: 0, entropy: 0}
+rollout: {groups: 3, group_size: 6, max_concurrent_episodes: 18}
+train: {updates: 24, learning_rate: 2.0e-4, schedule: linear, kl: 0, entropy: 0, checkpoint_every: 6}
 eval: {tasks: all, every: 0, splits: [valid_seen]}

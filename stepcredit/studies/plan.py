@@ -47,6 +47,8 @@ def read_study(path: Path, assignments: Iterable[str] = ()) -> StudySpec:
     document = read_document(path)
     if not isinstance(document, dict):
         raise InputError(f"{path} holds no study. A study needs job, seeds and arms.")
+    if isinstance(job_file := document.get("job"), str):
+        document["job"] = read_document(path.parent / job_file)
     given = parse_assignments(assignments)
     if "seed" in given:
         raise InputError("A study runs each of its seeds. Write --set 'seeds=[0, 1, 2]'.")

@@ -26,6 +26,14 @@ def test_the_example_is_the_demos_job_under_six_methods_and_five_seeds():
         assert job.spec == read_job(DEMO_JOB, changes)
 
 
+def test_the_alfworld_example_runs_the_recipe_from_an_earlier_warm_start():
+    sets = "warm_start=null", "model.name=job:0123456789ab"
+    jobs = plan_study(read_study(ROOT / "examples/studies/alfworld.yaml", sets)).jobs
+    assert [job.spec.credit.method for job in jobs] == ["grpo", "gated-bepo"] * 3
+    recipe = read_job(ROOT / "examples/alfworld/cpu-learn.yaml")
+    assert all((job.spec.agent, job.spec.warm_start) == (recipe.agent, None) for job in jobs)
+
+
 def test_an_arm_with_a_new_method_inherits_no_options_and_an_empty_arm_is_the_job():
     job = JOB | {"credit": {"method": "gated-bepo", "eta_min": 0.1}}
     same, other = plan(job=job, seeds=[7], arms={"a": None, "b": STUDY["arms"]["grpo"]}).jobs
@@ -39,6 +47,15 @@ def test_set_changes_the_study_or_its_job(tmp_path):
     grpo, bepo = (job.spec for job in plan_study(read_study(path, sets)).jobs)
     assert (grpo.seed, grpo.train.updates, grpo.eval.tasks) == (4, 9, 3)
     assert (grpo.credit.options["gamma"], bepo.credit.options["gamma"]) == (0.95, 0.5)
+
+
+def test_the_job_may_be_a_file_beside_the_study(tmp_path):
+    (path := tmp_path / "study.json").write_text(json.dumps(STUDY | {"job": "job.json"}))
+    with pytest.raises(InputError, match=r"Cannot read .*job\.json"):
+        read_study(path)
+    (tmp_path / "job.json").write_text(json.dumps(JOB))
+    inline = plan(job=JOB | {"train": JOB["train"] | {"updates": 9}})
+    assert plan_study(read_study(path, ["train.updates=9"])) == inline
 
 
 def test_numbers_may_name_arms(tmp_path):

@@ -81,6 +81,32 @@ def test_the_sokoban_prompt_has_history_with_text_only(render, shown):
     assert text.count("You moved") == shown
 
 
+def test_the_recipes_notes_keep_what_was_visited_done_and_seen():
+    template = compile_template(read_job(EXAMPLES / "alfworld" / "cpu-learn.yaml").agent)
+    texts = ["Around you, you see a desk 1, a drawer 2, a drawer 1, and a shelf 1.\n\nYour task"]
+    history = []
+
+    def notes(action, answer):
+        history.append({"observation": texts[-1], "action": action})
+        texts.append(answer)
+        task = "put a pen in shelf."
+        return template.render(task=task, history=history, observation=answer).splitlines()[1:]
+
+    assert notes("go to drawer 1", "You arrive at drawer 1. The drawer 1 is closed.") == [
+        "Not visited: shelf 1 drawer 2 desk 1",
+        "The drawer 1 is closed.",
+    ]
+    opened = "You open the drawer 1. The drawer 1 is open. In it, you see a pencil 1."
+    assert notes("open drawer 1", opened)[1:] == [
+        "The drawer 1 is open. In it, you see nothing useful."
+    ]
+    desk = "You arrive at desk 1. On the desk 1, you see a cd 1, a pen 2, and a pen 1."
+    at_desk = ["Not visited: shelf 1 drawer 2", "On the desk 1, you see pen 2, pen 1."]
+    assert notes("go to desk 1", desk) == notes("dance", "Nothing happens.") == at_desk
+    taken = "You pick up the pen 2 from the desk 1."
+    assert notes("take pen 2 from desk 1", taken) == ["Not visited: shelf 1 drawer 1 desk 1", taken]
+
+
 def train(path, home, *settings):
     flags = [flag for setting in settings for flag in ("--set", setting)]
     result = run_cli("train", path, "--json", "--home", home, *flags)

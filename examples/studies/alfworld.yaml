@@ -1,0 +1,7 @@
+# gated-bepo against grpo, from one warm start. docs/learning-alfworld.md has the commands.
+name: alfworld-methods
+job: ../alfworld/cpu-learn.yaml
+seeds: [1, 2, 3]
+arms:
+  grpo: {credit: {method: grpo}}
+  gated-bepo: {credit: {method: gated-bepo}}
