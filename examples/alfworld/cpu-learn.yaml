@@ -14,7 +14,7 @@ agent:
   actions: raw
   history: all
   history_content: prompt
-  max_steps: 30
+  max_steps: 25
   max_reply_tokens: 24
   # The prompt condenses what the game has printed into notes: the next place of each kind that was
   # not visited since the last pick-up, the last three deeds, and what the task names in sight.
@@ -36,7 +36,6 @@ agent:
     {% endfor %}
     {% set places = texts[0].split(" see a ")[1].split(".")[0].replace("and a ", "a ").split(", a ") %}
     {% set where, see, things = notes.view.partition(" you see") %}
-    Task: {{ task }}
     Not visited:
     {%- for place in places | reverse if place not in notes.visited %}
       {% if loop.changed(place.split()[0]) %} {{ place }}{% endif %}
@@ -50,8 +49,10 @@ agent:
      {{ thing.removesuffix(" and").rstrip(",.") }}{{ "." if loop.last else "," }}
     {%- else %}{{ " nothing useful." if see }}
     {%- endfor %}
+
+    Task: {{ task }}
 warm_start: {expert_tasks: 40, epochs: 3, batch_episodes: 1, learning_rate: 2.0e-3, warmup_batches: 5}
-credit: {method: gated-bepo}
-rollout: {groups: 3, group_size: 6, max_concurrent_episodes: 18}
-train: {updates: 24, learning_rate: 2.0e-4, schedule: linear, kl: 0, entropy: 0, checkpoint_every: 6}
+credit: {method: gated-bepo, normalize: mean}
+rollout: {groups: 4, group_size: 6, max_concurrent_episodes: 24}
+train: {updates: 20, learning_rate: 2.0e-4, schedule: linear, kl: 0, entropy: 0, checkpoint_every: 5, pack_tokens: 1024}
 eval: {tasks: all, every: 0, splits: [valid_seen]}

@@ -90,7 +90,9 @@ def test_the_recipes_notes_keep_what_was_visited_done_and_seen():
         history.append({"observation": texts[-1], "action": action})
         texts.append(answer)
         task = "put a pen in shelf."
-        return template.render(task=task, history=history, observation=answer).splitlines()[1:]
+        *lines, last = template.render(task=task, history=history, observation=answer).split("\n")
+        assert last == f"Task: {task}"
+        return [line for line in lines if line]
 
     assert notes("go to drawer 1", "You arrive at drawer 1. The drawer 1 is closed.") == [
         "Not visited: shelf 1 drawer 2 desk 1",
