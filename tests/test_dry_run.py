@@ -118,4 +118,5 @@ def test_the_estimate_is_near_what_a_pack_keeps(model_of, rank, dtype):
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         learner.update([[CreditedStep(sample, 1.0)]])
     found = sum(storage.nbytes() for place, storage in kept.items() if place not in own)
-    assert 0.7 < found / estimate(job, learner.policy.dtype).learner_work < 1.1
+    sizes = estimate(job, learner.policy.dtype, on_cpu=learner.policy.device.type == "cpu")
+    assert 0.7 < found / sizes.learner_work < 1.1

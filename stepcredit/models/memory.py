@@ -48,7 +48,7 @@ def empty_model(name: str) -> Any:
         ) from None
 
 
-def estimate(job: JobSpec, dtype: torch.dtype) -> Estimate:
+def estimate(job: JobSpec, dtype: torch.dtype, on_cpu: bool = False) -> Estimate:
     model, width = empty_model(job.model.name), dtype.itemsize
     config, decoder = model.config.get_text_config(), model.get_decoder()
     layers = [m for m in decoder.modules() if isinstance(m, GradientCheckpointingLayer)]
@@ -75,6 +75,8 @@ def estimate(job: JobSpec, dtype: torch.dtype) -> Estimate:
     heads = getattr(config, "num_attention_heads", 1)
     size = getattr(config, "head_dim", None) or config.hidden_size // heads
     keys = len(layers) * size * (getattr(config, "num_key_value_heads", None) or heads)
+    if on_cpu and not job.train.activation_checkpointing:  # It computes attention in float32.
+        saved += 2 * (len(layers) * size * heads + keys) * (4 - width) // width
     parts = job.resources.tensor_parallel
     return Estimate(
         parameters=parameters,

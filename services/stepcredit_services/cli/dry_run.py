@@ -62,7 +62,7 @@ def _plan(job: JobSpec, declared: Capacity | None) -> dict[str, Any]:
     halves = job.model.dtype == "bfloat16" or (job.model.dtype == "auto" and capacity.gpus > 0)
     # A cluster's image is taken to have vLLM, whatever this machine has.
     engine = engine_name(job, capacity.gpus > 0, not halves, declared is not None or has_vllm())
-    sizes = estimate(job, torch.bfloat16 if halves else torch.float32)
+    sizes = estimate(job, torch.bfloat16 if halves else torch.float32, on_cpu=not capacity.gpus)
     least = (job.agent.max_prompt_tokens + job.agent.max_reply_tokens) * sizes.cache_token
     # On a GPU, the cache grows into what is left, so only the least that works is counted.
     cache = max(least, (job.resources.cache_mb or CPU_CACHE_MB * (not capacity.gpus)) * MB)
