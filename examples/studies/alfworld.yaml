@@ -3,5 +3,5 @@ name: alfworld-methods
 job: ../alfworld/cpu-learn.yaml
 seeds: [1, 2, 3]
 arms:
-  grpo: {credit: {method: grpo}}
-  gated-bepo: {credit: {method: gated-bepo}}
+  grpo: {credit: {method: grpo, normalize: mean}}
+  gated-bepo: {credit: {method: gated-bepo, normalize: mean}}
