@@ -51,6 +51,13 @@ def build_batch(outcomes: Sequence[Outcome], spec: CreditSpec, drop_equal: bool 
             f"Nothing was trained, since the rewards were equal within each of the {groups.played} "
             "groups. Try a warm start, a larger rollout.group_size, or rollout.equal_groups: keep."
         )
+    openings = [o.assignment.group for o in outcomes if o.assignment.parent is None]
+    if counts.forked and len(openings) == len(set(openings)):
+        noted["one_parent"] = (
+            "Each group has only one episode from the opening, and its forks all repeat that "
+            "episode's first action. So no first action is compared with another. Keep "
+            "rollout.forks at least 2 below rollout.group_size."
+        )
     # Replacement stops at a group of mixed results, and forks start from the better episodes, so
     # counting either would bias these figures.
     scheduled = [o for o in outcomes if not (o.assignment.replacement or o.assignment.fork)]

@@ -240,6 +240,14 @@ def test_a_fork_keeps_the_images_of_its_replayed_steps(tmp_path):
     assert all(any(tmp_path.glob(f"*/rollouts/{name}")) for name in shown)
 
 
+@pytest.mark.parametrize(("forks", "warns"), [(0, False), (1, False), (2, True)])
+def test_a_job_warns_if_no_first_action_can_be_compared(tiny_model, tmp_path, forks, warns):
+    job = walk_job(tiny_model, Windy, {"groups": 2, "group_size": 3, "forks": forks})
+    journal = MemoryJournal()
+    attempt(job, tmp_path, journal)
+    assert sum("no first action is compared" in text for _, text in journal.messages) == warns
+
+
 def test_forks_pass_over_episodes_that_were_left_out(tiny_model, tmp_path):
     job = walk_job(tiny_model, Windy, {"forks": 1})
     parent, fork, _ = fork_of(job, steps=2)
