@@ -15,6 +15,9 @@ from stepcredit.inference.transformers.runners import Query
 from stepcredit.models.head import Head
 from stepcredit.types.sampling import Request, forks
 
+# On a CPU, the cumulative sums of a large batch would need fresh pages of memory at every pass.
+_ROWS_AT_ONCE = 4
+
 
 class Decoding:
     """The state that both kinds of request share."""
@@ -137,6 +140,9 @@ def advance(
 
 def _draw(logprobs: Tensor, draws: Sequence[tuple[Decoding, int]]) -> list[tuple[int, float]]:
     """Sample a column of each row by inverse CDF, and return it with its log-probability."""
+    if logprobs.is_cpu and len(draws) > _ROWS_AT_ONCE:
+        parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(draws), _ROWS_AT_ONCE))
+        return [drawn for part in parts for drawn in _draw(logprobs[part], draws[part])]
     cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
     if not cumulative[:, -1].isfinite().all():
         raise FloatingPointError("the model's logits are not finite")
