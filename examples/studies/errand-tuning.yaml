@@ -1,4 +1,4 @@
-# One tuning budget for any credit method: four settings, on seeds that errand.yaml does not use.
+# One tuning budget for any credit method: two entropy weights, on a seed that errand.yaml does not use.
 # Name the method with --set credit.method=NAME. See docs/concepts/choosing-a-method.md.
 name: errand-tuning
 job:
@@ -7,10 +7,8 @@ job:
   agent: {actions: choice, history: 0}
   rollout: {groups: 1, group_size: 16}
   train: {updates: 120, kl: 0, checkpoint_every: 20}
-  eval: {tasks: 128, every: 40}
-seeds: [100, 101]
+  eval: {tasks: 128, every: 0}
+seeds: [100]
 arms:
   demo: {train: {learning_rate: 3.0e-4, entropy: 0.5}}
   less-entropy: {train: {learning_rate: 3.0e-4, entropy: 0.1}}
-  slower: {train: {learning_rate: 1.0e-4, entropy: 0.5}}
-  slower-less-entropy: {train: {learning_rate: 1.0e-4, entropy: 0.1}}

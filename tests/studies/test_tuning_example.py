@@ -10,12 +10,12 @@ def test_each_method_is_tuned_alike_and_the_best_setting_carries_over():
         path = EXAMPLE.with_name("errand-tuning.yaml")
         jobs = plan_study(read_study(path, [f"credit.method={method}"])).jobs
         assert {job.spec.seed for job in jobs}.isdisjoint(job.spec.seed for job in reported)
-        assert len({(job.spec.train.learning_rate, job.spec.train.entropy) for job in jobs}) == 4
+        assert [job.spec.train.entropy for job in jobs] == [0.5, 0.1]
 
         best = jobs[-1].spec
         changes = [
             "train.updates=120",
-            f"arms.{method}.train.learning_rate={best.train.learning_rate}",
+            "eval.every=0",
             f"arms.{method}.train.entropy={best.train.entropy}",
         ]
         final = next(j for j in plan_study(read_study(EXAMPLE, changes)).jobs if j.arm == method)
